@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.18)
+project(luastream VERSION 0.1.0 LANGUAGES C
+  DESCRIPTION "A stream engine whose pipelines are plain Lua")
+
+option(LUASTREAM_SANITIZE "Build with ASan and UBSan" OFF)
+option(LUASTREAM_FUZZ "Build the libFuzzer targets too (needs clang)" OFF)
+option(LUASTREAM_PORTABLE "Scan with plain loops instead of SSE2 or NEON" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE $<$<BOOL:${LUASTREAM_PORTABLE}>:LS_PORTABLE>)
+add_compile_options(-Wall -Wextra -Wshadow -fno-plt)
+
+if(LUASTREAM_SANITIZE OR LUASTREAM_FUZZ)
+  add_compile_options(-g -fsanitize=address,undefined -fno-sanitize-recover=all
+    $<$<BOOL:${LUASTREAM_FUZZ}>:-fsanitize=fuzzer-no-link>)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+  luajit libuv libisal libzstd libarchive libcrypto>=3)
+find_program(LUAJIT luajit REQUIRED)
+
+file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS core/*.c)
+list(REMOVE_ITEM CORE_SOURCES ${PROJECT_SOURCE_DIR}/core/main.c)
+file(GLOB_RECURSE LUA_SOURCES CONFIGURE_DEPENDS lua/*.lua)
+
+add_custom_command(OUTPUT embedded.c
+  COMMAND ${LUAJIT} ${PROJECT_SOURCE_DIR}/cmake/embed.lua embedded.c ${PROJECT_VERSION}
+    ${PROJECT_SOURCE_DIR}/core/ffi.h ${PROJECT_SOURCE_DIR}/lua ${LUA_SOURCES}
+  DEPENDS cmake/embed.lua core/ffi.h ${LUA_SOURCES}
+  VERBATIM)
+
+# An object library, and exported: most of it is called only through the FFI.
+add_library(core OBJECT ${CORE_SOURCES} embedded.c)
+target_include_directories(core PUBLIC core)
+target_link_libraries(core PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
+
+add_executable(luastream core/main.c)
+target_link_libraries(luastream PRIVATE core)
+set_target_properties(luastream PROPERTIES ENABLE_EXPORTS ON)
+
+install(TARGETS luastream)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_PACKAGE_MAINTAINER "The luastream maintainers")
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS lua-cjson)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS lua-busted)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+include(CPack)

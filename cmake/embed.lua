@@ -1,0 +1,39 @@
+-- Writes the C file that holds the Lua library as bytecode, with three modules made here: the cdef
+-- from the FFI header, the version, and LuaJIT's opcode names.
+-- usage: luajit embed.lua OUTPUT VERSION FFI_HEADER LUA_ROOT FILE...
+local output, version, header, root = unpack(arg, 1, 4)
+
+local function read(path)
+  local file = assert(io.open(path, "rb"))
+  local text = file:read "*a"
+  file:close()
+  return text
+end
+
+local function returning(text) return ("return %q"):format(text) end
+
+local declarations = read(header):gsub("/%*.-%*/", ""):gsub("#[^\n]*", ""):gsub("%s+", " ")
+local modules = {
+  { "luastream.cdef", returning(declarations) },
+  { "luastream.version", returning(version) },
+  { "luastream.opcodes", returning(require("jit.vmdef").bcnames) },
+}
+for i = 5, #arg do
+  local path = arg[i]:sub(#root + 2)
+  local name = path:gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")
+  modules[#modules + 1] = { name, read(arg[i]) }
+end
+
+local file = assert(io.open(output, "w"))
+file:write '#include "lua/state.h"\n'
+for i, module in ipairs(modules) do
+  local bytecode = string.dump(assert(loadstring(module[2], "=" .. module[1])))
+  local numbers = bytecode:gsub(".", function(byte) return byte:byte() .. "," end)
+  file:write(("static const unsigned char module_%d[] = {%s};\n"):format(i, numbers))
+end
+file:write "const ls_embedded_module ls_embedded_modules[] = {\n"
+for i, module in ipairs(modules) do
+  file:write(('{"%s", module_%d, sizeof module_%d},\n'):format(module[1], i, i))
+end
+file:write "{0}};\n"
+assert(file:close())

@@ -1,0 +1,78 @@
+#include "base/arena.h"
+
+#include <stdalign.h>
+#include <stdlib.h>
+
+enum { SMALLEST_BLOCK = 512, LARGEST_SPARE = 128 * 1024, LARGEST_KEPT = 1024 * 1024 };
+
+typedef struct arena_block {
+  struct arena_block *older;
+  size_t size;
+  char bytes[];
+} arena_block;
+
+static void account(ls_arena *arena, size_t added, size_t removed) {
+  arena->size += added - removed;
+  if (arena->meter) atomic_fetch_add(arena->meter, added - removed);
+}
+
+void ls_arena_grow(ls_arena *arena, size_t more) {
+  size_t open_length = ls_arena_open_length(arena);
+  size_t usual = arena->blocks ? LS_MIN(arena->size, LARGEST_SPARE) : arena->first_size;
+  size_t size = LS_MAX(LS_MAX(usual, SMALLEST_BLOCK), open_length * 3 / 2 + more + 1);
+
+  arena_block *block = arena->blocks;
+  bool holds_only_open_piece = block && arena->open == block->bytes;
+  account(arena, size, holds_only_open_piece ? block->size : 0);
+  block = ls_resize(holds_only_open_piece ? block : NULL, sizeof *block + size + LS_PADDING);
+  if (!holds_only_open_piece) {
+    block->older = arena->blocks;
+    if (open_length) memcpy(block->bytes, arena->open, open_length);
+  }
+  block->size = size;
+  arena->blocks = block;
+  arena->open = block->bytes;
+  arena->next = block->bytes + open_length;
+  arena->end = block->bytes + size;
+}
+
+ls_slice ls_arena_copy(ls_arena *arena, ls_slice text) {
+  if (!text.data) return text;
+  ls_arena_reserve(arena, (size_t)text.length + 1);
+  ls_arena_put(arena, text.data, text.length);
+  return ls_arena_close(arena);
+}
+
+void *ls_arena_allocate(ls_arena *arena, size_t size) {
+  char *memory = ls_arena_reserve(arena, size + alignof(double));
+  memory += -(uintptr_t)memory % alignof(double);
+  arena->open = arena->next = memory + size;
+  return memory;
+}
+
+static void free_blocks(ls_arena *arena, arena_block *block) {
+  while (block) {
+    arena_block *older = block->older;
+    account(arena, 0, block->size);
+    free(block);
+    block = older;
+  }
+}
+
+void ls_arena_reset(ls_arena *arena) {
+  arena_block *newest = arena->blocks;
+  if (!newest) return;
+  if (LS_UNLIKELY(newest->size > LARGEST_KEPT)) {
+    ls_arena_free(arena);
+    return;
+  }
+  free_blocks(arena, newest->older);
+  newest->older = NULL;
+  arena->open = arena->next = newest->bytes;
+}
+
+void ls_arena_free(ls_arena *arena) {
+  free_blocks(arena, arena->blocks);
+  arena->blocks = NULL;
+  arena->open = arena->next = arena->end = NULL;
+}

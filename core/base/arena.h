@@ -1,0 +1,80 @@
+/* Memory that is freed all at once. Bytes are appended to an open piece, which may move as it
+ * grows; once closed, a piece stays where it is. A zeroed arena is ready for use. */
+#pragma once
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "ffi.h"
+
+/* This many bytes after any piece may be read, and after any reservation written, so that scanners
+ * and copies can work a vector at a time. */
+enum { LS_PADDING = 32 };
+
+typedef struct {
+  char *open, *next, *end;
+  struct arena_block *blocks;
+  size_t size;          /* of all blocks */
+  size_t first_size;    /* a hint for the first block */
+  atomic_size_t *meter; /* if set, follows `size` */
+} ls_arena;
+
+void ls_arena_grow(ls_arena *arena, size_t more);
+
+/* Returns where `more` bytes can be written; the caller then advances `next`. */
+static inline char *ls_arena_reserve(ls_arena *arena, size_t more) {
+  if (LS_UNLIKELY((size_t)(arena->end - arena->next) <= more)) ls_arena_grow(arena, more);
+  return arena->next;
+}
+
+static inline void ls_arena_put(ls_arena *arena, const char *data, size_t length) {
+  memcpy(ls_arena_reserve(arena, length), data, length);
+  arena->next += length;
+}
+
+/* As ls_arena_put, and quicker for short text, where `data` is followed by padding. */
+static inline void ls_arena_put_padded(ls_arena *arena, const char *data, size_t length) {
+  char *into = ls_arena_reserve(arena, length);
+  if (length <= LS_PADDING) {
+    memmove(into, data, LS_PADDING);
+  } else {
+    memcpy(into, data, length);
+  }
+  arena->next += length;
+}
+
+static inline void ls_arena_put_char(ls_arena *arena, char byte) {
+  *ls_arena_reserve(arena, 1) = byte;
+  arena->next++;
+}
+
+static inline size_t ls_arena_open_length(const ls_arena *arena) {
+  return (size_t)(arena->next - arena->open);
+}
+
+static inline void ls_arena_discard(ls_arena *arena) { arena->next = arena->open; }
+
+/* Closes the open piece. A newline follows it, so consecutive pieces are lines of one text. */
+static inline ls_slice ls_arena_close(ls_arena *arena) {
+  ls_arena_put_char(arena, '\n');
+  ls_slice piece = {arena->open, (uint32_t)ls_arena_open_length(arena) - 1};
+  arena->open = arena->next;
+  return piece;
+}
+
+/* These two need the open piece to be empty. An absent slice stays absent. */
+ls_slice ls_arena_copy(ls_arena *arena, ls_slice text);
+void *ls_arena_allocate(ls_arena *arena, size_t size);
+
+/* Forgets every piece, keeping one block for reuse. */
+void ls_arena_reset(ls_arena *arena);
+void ls_arena_free(ls_arena *arena);
+
+static inline ls_slice ls_slice_of(const char *text) {
+  return (ls_slice){text, (uint32_t)strlen(text)};
+}
+
+static inline bool ls_slice_equal(ls_slice a, ls_slice b) {
+  return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}

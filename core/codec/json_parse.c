@@ -1,0 +1,220 @@
+/* The one JSON parser (RFC 8259, UTF-8). Its helpers return null once the text has broken. */
+#include <ctype.h>
+#include <stdio.h>
+
+#include "codec/json_index.h"
+#include "codec/scan.h"
+
+#define HOT static inline __attribute__((always_inline))
+
+static const char too_deep[] = "nested deeper than the limit of 512";
+static const char not_utf8[] = "not UTF-8 (for another character set, give the source an encoding)";
+_Static_assert(LS_MAX_DEPTH == 512, "the message above names the limit");
+
+__attribute__((cold)) static const char *broken(ls_index *index, const char *at,
+                                                const char *problem) {
+  index->stop = at;
+  index->problem = problem;
+  return NULL;
+}
+
+HOT const char *skip_space(ls_index *index, const char *at, const char *end) {
+  if (LS_UNLIKELY((unsigned char)*at <= ' ')) {
+    index->loose = true;
+    for (; at < end && ls_is_space(*at); at++) index->newlines += *at == '\n';
+  }
+  return at;
+}
+
+static const char *skip_escape(ls_index *index, const char *at) {
+  switch (at[1]) {
+    case '"':
+    case '\\':
+    case '/':
+    case 'b':
+    case 'f':
+    case 'n':
+    case 'r':
+    case 't':
+      return at + 2;
+    case 'u':
+      for (int i = 2; i < 6; i++) {
+        if (!isxdigit((unsigned char)at[i])) return broken(index, at, "\\u needs four hex digits");
+      }
+      return at + 6;
+    default:
+      return broken(index, at, "a backslash that starts no escape");
+  }
+}
+
+/* Goes on from the first byte of a string that is not plain, to its closing quote. */
+static const char *skip_special(ls_index *index, const char *at, uint8_t *flags, uint8_t escaped) {
+  while (*at != '"') {
+    if ((signed char)*at < 0) {
+      unsigned size = ls_utf8_length(at, LS_PADDING);
+      if (size == 0) return broken(index, at, not_utf8);
+      at += size;
+    } else if (*at == '\\') {
+      *flags |= escaped;
+      at = skip_escape(index, at);
+      if (!at) return NULL;
+    } else if (ls_is_plain(*at)) {
+      at = ls_skip_plain(at);
+    } else {
+      return broken(index, at, "a string must be closed, or this character escaped");
+    }
+  }
+  return at;
+}
+
+/* From after the opening quote to the closing one. */
+HOT const char *skip_string(ls_index *index, const char *at, ls_node *node, uint8_t escaped) {
+  at = ls_skip_plain(at);
+  return LS_UNLIKELY(*at != '"') ? skip_special(index, at, &node->flags, escaped) : at;
+}
+
+HOT const char *skip_digits(ls_index *index, const char *at) {
+  if (LS_UNLIKELY(!ls_is_digit(*at))) return broken(index, at, "expected a digit");
+  do at++;
+  while (ls_is_digit(*at));
+  return at;
+}
+
+HOT const char *skip_number(ls_index *index, const char *at) {
+  if (*at == '-') at++;
+  if (LS_UNLIKELY(at[0] == '0' && ls_is_digit(at[1]))) {
+    return broken(index, at, "a number cannot have a leading zero");
+  }
+  at = skip_digits(index, at);
+  if (at && *at == '.') at = skip_digits(index, at + 1);
+  if (at && LS_UNLIKELY((*at | 0x20) == 'e')) {
+    at = skip_digits(index, at + 1 + (at[1] == '+' || at[1] == '-'));
+  }
+  return at;
+}
+
+HOT const char *skip_scalar(ls_index *index, const char *at, ls_node *node) {
+  if (*at == '"') {
+    node->type = LS_STRING;
+    at = skip_string(index, at + 1, node, LS_ESCAPED);
+    return at ? at + 1 : NULL;
+  }
+  if (ls_is_digit(*at) || *at == '-') {
+    node->type = LS_NUMBER;
+    return skip_number(index, at);
+  }
+  if (memcmp(at, "null", 4) == 0) {
+    node->type = LS_NULL;
+    return at + 4;
+  }
+  if (memcmp(at, "true", 4) == 0) {
+    node->type = LS_TRUE;
+    return at + 4;
+  }
+  node->type = LS_FALSE;
+  return memcmp(at, "false", 5) == 0 ? at + 5 : broken(index, at, "expected a value");
+}
+
+/* From a member's start to its value. */
+HOT const char *skip_key(ls_index *index, const char *at, const char *end, ls_node *node) {
+  if (LS_UNLIKELY(*at != '"')) return broken(index, at, "expected a key in double quotes");
+  const char *key = at + 1;
+  at = skip_string(index, key, node, LS_KEY_ESCAPED);
+  if (!at) return NULL;
+  node->key = (uint32_t)(key - index->text);
+  node->key_length = (uint32_t)(at - key);
+  at = skip_space(index, at + 1, end);
+  if (LS_UNLIKELY(*at != ':')) return broken(index, at, "expected ':'");
+  return skip_space(index, at + 1, end);
+}
+
+/* Returns where the next node goes, when `used` fill the index. */
+__attribute__((cold)) static uint32_t make_room(ls_index *index, uint32_t used) {
+  if (index->only_validate && used > 0) return 0;
+  index->nodes = ls_make_room(index->nodes, &index->capacity, used + 64, sizeof(ls_node));
+  return used;
+}
+
+bool ls_json_parse(ls_index *index, const char *text, const char *end) {
+  struct {
+    uint32_t node;
+    char outer_closer;
+  } open[LS_MAX_DEPTH];
+  unsigned depth = 0;
+  char closer = 0; /* of the innermost open value */
+  uint32_t used = 0;
+  const char *at = text;
+
+  index->text = text;
+  index->newlines = 0;
+  index->loose = index->settled = false;
+  if (index->scratch.blocks) ls_arena_reset(&index->scratch);
+
+  for (;;) {
+    if (LS_UNLIKELY(used == index->capacity)) used = make_room(index, used);
+    ls_node *node = &index->nodes[used++];
+    node->flags = node->field = 0;
+    if (closer == '}') {
+      at = skip_key(index, at, end, node);
+      if (!at) return false;
+    }
+    const char *start = at;
+    node->start = (uint32_t)(start - text);
+    if ((*at | 0x20) == '{') {
+      if (LS_UNLIKELY(depth == LS_MAX_DEPTH)) return broken(index, at, too_deep);
+      open[depth].node = used - 1;
+      open[depth++].outer_closer = closer;
+      node->type = *at == '{' ? LS_OBJECT : LS_ARRAY;
+      closer = (char)(*at + 2);
+      at = skip_space(index, at + 1, end);
+      if (*at != closer) continue;
+    } else {
+      at = skip_scalar(index, at, node);
+      if (!at) return false;
+      node->length = (uint32_t)(at - start);
+      node->span = 1;
+    }
+
+    while (depth > 0) {
+      at = skip_space(index, at, end);
+      if (*at == ',') break;
+      if (LS_UNLIKELY(*at != closer)) {
+        return broken(index, at, closer == '}' ? "expected ',' or '}'" : "expected ',' or ']'");
+      }
+      node = &index->nodes[open[--depth].node];
+      node->length = (uint32_t)(++at - text) - node->start;
+      node->span = used - open[depth].node;
+      closer = open[depth].outer_closer;
+    }
+    if (depth == 0) break;
+    at = skip_space(index, at + 1, end);
+  }
+  index->stop = at;
+  return true;
+}
+
+bool ls_json_parse_whole(ls_index *index, const char *text, const char *end) {
+  while (text < end && ls_is_space(*text)) text++;
+  if (!ls_json_parse(index, text, end)) return false;
+  const char *at = index->stop;
+  while (at < end && ls_is_space(*at)) at++;
+  return at == end || broken(index, at, "expected nothing more after the value");
+}
+
+ls_slice ls_json_explain(ls_index *index, const char *text, const char *end, double line) {
+  enum { LONGEST = 200 };
+  const char *stop = index->stop;
+  if (index->problem == too_deep) return ls_slice_of(too_deep);
+  if (stop >= end) return ls_slice_of("invalid JSON: it ends before the value is complete");
+
+  const char *newline = memrchr(text, '\n', (size_t)(stop - text));
+  char found[16];
+  unsigned char byte = (unsigned char)*stop;
+  snprintf(found, sizeof found, byte >= ' ' && byte < 0x7F ? "'%c'" : "byte 0x%02X", byte);
+  char *into = ls_arena_reserve(&index->scratch, LONGEST);
+  index->scratch.next +=
+      snprintf(into, LONGEST, "invalid JSON at line %.0f, column %td (%s): %s",
+               line + (double)ls_count_newlines(text, (size_t)(stop - text)),
+               newline ? stop - newline : stop - text + 1, found, index->problem);
+  return ls_arena_close(&index->scratch);
+}

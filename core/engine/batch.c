@@ -1,0 +1,224 @@
+#include "engine/batch.h"
+
+#include <stdlib.h>
+
+#include "codec/json_string.h"
+#include "engine/job.h"
+
+static ls_batch_body *new_body(atomic_size_t *meter, uint32_t lane) {
+  ls_batch_body *body = ls_allocate(sizeof *body);
+  body->head.lane = lane;
+  body->values.meter = body->extras.meter = meter;
+  atomic_init(&body->owners, 1);
+  atomic_init(&body->references, 1);
+  return body;
+}
+
+ls_batch *ls_batch_new(ls_job *job, uint32_t lane) {
+  return &new_body(job ? &job->budget.used : NULL, lane)->head;
+}
+
+ls_batch *ls_batch_derive(ls_batch *parent) {
+  ls_batch_body *body = new_body(ls_body(parent)->values.meter, parent->lane);
+  body->parent = ls_body(parent);
+  atomic_fetch_add(&body->parent->references, 1);
+  ls_batch_hold_tickets(&body->head, parent);
+  return &body->head;
+}
+
+static void meter_records(ls_batch_body *body, size_t old_capacity, size_t capacity) {
+  if (!body->values.meter) return;
+  atomic_fetch_add(body->values.meter, (capacity - old_capacity) * sizeof(ls_record));
+}
+
+static void release_memory(ls_batch_body *body) {
+  while (body && atomic_fetch_sub(&body->references, 1) == 1) {
+    ls_batch_body *parent = body->parent;
+    meter_records(body, body->capacity, 0);
+    ls_arena_free(&body->values);
+    ls_arena_free(&body->extras);
+    free(body->head.records);
+    free(body);
+    body = parent;
+  }
+}
+
+/* ---- Verdicts ---- */
+
+void ls_batch_attach(ls_batch *batch, ls_ticket *ticket) {
+  ls_batch_body *body = ls_body(batch);
+  body->tickets = ls_make_room(body->tickets, &body->ticket_capacity, body->ticket_count + 1,
+                               sizeof(ls_ticket *));
+  body->tickets[body->ticket_count++] = ticket;
+}
+
+void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other) {
+  const ls_batch_body *from = (const ls_batch_body *)other;
+  for (size_t i = 0; i < from->ticket_count; i++) {
+    ls_batch_attach(batch, ls_ticket_hold(from->tickets[i]));
+  }
+}
+
+void ls_batch_watch(ls_batch *batch, const ls_port *port) {
+  ls_batch_attach(batch, ls_ticket_new(port, NULL));
+}
+
+void ls_batch_share(ls_batch *batch) { atomic_fetch_add(&ls_body(batch)->owners, 1); }
+
+void ls_batch_settle(ls_batch *batch) {
+  ls_batch_body *body = ls_body(batch);
+  if (atomic_fetch_sub(&body->owners, 1) > 1) return;
+  ls_ticket **tickets = body->tickets;
+  size_t count = body->ticket_count;
+  /* Memory first: a finished ticket makes sources look at the budget again. */
+  release_memory(body);
+  for (size_t i = 0; i < count; i++) ls_ticket_release(tickets[i]);
+  free(tickets);
+}
+
+void ls_batch_abandon(ls_batch *batch) {
+  ls_batch_body *body = ls_body(batch);
+  for (size_t i = 0; i < body->ticket_count; i++) ls_ticket_spoil(body->tickets[i]);
+  ls_batch_settle(batch);
+}
+
+/* ---- Records ---- */
+
+size_t ls_batch_length(const ls_batch *batch) {
+  size_t length = 0;
+  for (uint32_t i = 0; i < batch->count; i++) length += batch->records[i].length;
+  return length;
+}
+
+ls_record *ls_batch_add(ls_batch *batch, const ls_record *record) {
+  ls_batch_body *body = ls_body(batch);
+  if (LS_UNLIKELY(batch->count == body->capacity)) {
+    size_t old_capacity = body->capacity;
+    batch->records =
+        ls_make_room(batch->records, &body->capacity, batch->count + 1, sizeof *record);
+    meter_records(body, old_capacity, body->capacity);
+  }
+  batch->failures += record->failure != NULL;
+  batch->records[batch->count] = *record;
+  return &batch->records[batch->count++];
+}
+
+ls_envelope *ls_batch_envelope(ls_batch *batch, const ls_envelope *model) {
+  ls_envelope *envelope = ls_arena_allocate(&ls_body(batch)->extras, sizeof *envelope);
+  *envelope = model ? *model : (ls_envelope){.time = ls_now(), .attempt = 1};
+  return envelope;
+}
+
+void ls_batch_store(ls_batch *batch, ls_slice *into, const char *data, uint32_t length) {
+  *into = ls_arena_copy(&ls_body(batch)->extras, (ls_slice){data, length});
+}
+
+ls_record *ls_batch_add_written(ls_batch *batch, const ls_record *model, int kind) {
+  ls_slice value = ls_arena_close(&ls_body(batch)->values);
+  ls_record *record = ls_batch_add(batch, model);
+  record->data = value.data;
+  record->length = value.length;
+  record->kind = (uint8_t)kind;
+  return record;
+}
+
+ls_record *ls_batch_add_value(ls_batch *batch, const ls_record *model, int kind, const char *data,
+                              uint32_t length) {
+  ls_record record = model ? *model : (ls_record){.envelope = ls_batch_envelope(batch, NULL)};
+  record.failure = NULL;
+  ls_arena_put(&ls_body(batch)->values, data, length);
+  return ls_batch_add_written(batch, &record, kind);
+}
+
+static const ls_failure *copy_failure(ls_arena *extras, const ls_failure *failure) {
+  ls_failure *copy = ls_arena_allocate(extras, sizeof *copy);
+  *copy = *failure;
+  copy->message = ls_arena_copy(extras, failure->message);
+  copy->where = ls_arena_copy(extras, failure->where);
+  return copy;
+}
+
+ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
+                                const ls_failure *failure) {
+  ls_record failed = *record;
+  failed.failure = copy_failure(&ls_body(batch)->extras, failure);
+  return ls_batch_add(batch, &failed);
+}
+
+ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count) {
+  ls_arena *out = &ls_body(batch)->values;
+  const ls_record *first = NULL;
+  for (const ls_record *part = parts; part < parts + count; part++) {
+    if (part->failure) continue;
+    ls_arena_put_char(out, first ? ',' : '[');
+    if (!first) first = part;
+    if (part->kind == LS_TEXT) {
+      ls_json_put_string(out, (ls_slice){part->data, part->length});
+    } else {
+      ls_arena_put(out, part->data, part->length);
+    }
+  }
+  if (!first) return NULL;
+  ls_arena_put_char(out, ']');
+
+  ls_envelope *envelope = ls_batch_envelope(batch, first->envelope);
+  envelope->key = envelope->headers = envelope->meta = (ls_slice){0};
+  envelope->parts = parts;
+  envelope->part_count = count;
+  ls_record list = {
+      .gathered = true, .line = first->line, .serial = first->serial, .envelope = envelope};
+  return ls_batch_add_written(batch, &list, LS_JSON);
+}
+
+/* ---- Deep copies ---- */
+
+/* What was copied last. Neighbours often share it, and siblings are known by their one origin. */
+typedef struct {
+  const ls_record *origin, *origin_copy;
+  const ls_envelope *envelope, *envelope_copy;
+} recent_copies;
+
+static ls_record copy_record(ls_arena *extras, const ls_record *record, recent_copies *recent);
+
+static const ls_envelope *copy_envelope(ls_arena *extras, const ls_envelope *envelope) {
+  ls_envelope *copy = ls_arena_allocate(extras, sizeof *copy);
+  *copy = *envelope;
+  ls_slice *texts[] = {&copy->path, &copy->entry, &copy->key, &copy->headers, &copy->meta};
+  for (size_t i = 0; i < LS_COUNT(texts); i++) *texts[i] = ls_arena_copy(extras, *texts[i]);
+  if (envelope->part_count > 0) {
+    recent_copies recent = {0};
+    ls_record *parts = ls_arena_allocate(extras, envelope->part_count * sizeof *parts);
+    for (uint32_t i = 0; i < envelope->part_count; i++) {
+      parts[i] = copy_record(extras, &envelope->parts[i], &recent);
+    }
+    copy->parts = parts;
+  }
+  return copy;
+}
+
+static ls_record copy_record(ls_arena *extras, const ls_record *record, recent_copies *recent) {
+  ls_record copy = *record;
+  copy.data = ls_arena_copy(extras, (ls_slice){record->data, record->length}).data;
+  if (record->failure) copy.failure = copy_failure(extras, record->failure);
+  if (record->origin && record->origin != recent->origin) {
+    ls_record *origin = ls_arena_allocate(extras, sizeof *origin);
+    *origin = copy_record(extras, record->origin, recent);
+    recent->origin = record->origin;
+    recent->origin_copy = origin;
+  }
+  if (record->origin) copy.origin = recent->origin_copy;
+  if (record->envelope != recent->envelope) {
+    recent->envelope = record->envelope;
+    recent->envelope_copy = copy_envelope(extras, record->envelope);
+  }
+  copy.envelope = recent->envelope_copy;
+  return copy;
+}
+
+void ls_batch_adopt(ls_batch *batch, const ls_record *records, uint32_t count) {
+  recent_copies recent = {0};
+  for (uint32_t i = 0; i < count; i++) {
+    ls_record copy = copy_record(&ls_body(batch)->extras, &records[i], &recent);
+    ls_batch_add(batch, &copy);
+  }
+}

@@ -1,0 +1,32 @@
+/* The part of a batch that only C sees. Its operations are in ffi.h. */
+#pragma once
+
+#include "base/arena.h"
+#include "engine/ticket.h"
+
+typedef struct ls_batch_body {
+  ls_batch head;
+  ls_arena values; /* the records' bytes; the open piece is the value being written */
+  ls_arena extras; /* envelopes, failures and origins */
+  size_t capacity;
+  struct ls_batch_body *parent;
+  atomic_uint owners;     /* who still owe a verdict; together they hold each ticket once */
+  atomic_uint references; /* to the memory: one for the owners, and one for each child */
+  ls_ticket **tickets;
+  size_t ticket_count, ticket_capacity;
+} ls_batch_body;
+
+static inline ls_batch_body *ls_body(ls_batch *batch) { return (ls_batch_body *)batch; }
+
+/* Takes over the caller's hold on `ticket`. */
+void ls_batch_attach(ls_batch *batch, ls_ticket *ticket);
+/* The bytes of the batch's records. */
+size_t ls_batch_length(const ls_batch *batch);
+/* Closes the open piece of `values` as the bytes of a new record like `model`. */
+ls_record *ls_batch_add_written(ls_batch *batch, const ls_record *model, int kind);
+
+/* Whether enough has gathered that the batch should move on. */
+static inline bool ls_batch_is_full(const ls_batch *batch, size_t most_bytes) {
+  const ls_batch_body *body = (const ls_batch_body *)batch;
+  return body->values.size + body->extras.size + batch->count * sizeof(ls_record) > most_bytes;
+}

@@ -1,0 +1,156 @@
+#include "engine/cursor.h"
+
+#include <stdlib.h>
+
+/* A stage that multiplies its input hands it on in batches of about this size. */
+enum { PAUSE_AT_BYTES = 2 << 20 };
+
+ls_cursor *ls_cursor_new(ls_batch *in, uint32_t max_message) {
+  ls_cursor_body *cursor = ls_allocate(sizeof *cursor);
+  cursor->head.in = in;
+  cursor->head.max_message = max_message;
+  return &cursor->head;
+}
+
+void ls_cursor_free(ls_cursor *cursor) {
+  ls_index_free(&ls_cursor_of(cursor)->index);
+  free(cursor);
+}
+
+/* ---- Results ---- */
+
+/* A value split from a run gets a record of its own only if a handler may want it. */
+static const ls_record *origin_of(ls_cursor_body *cursor) {
+  ls_cursor *head = &cursor->head;
+  if (head->record.origin || !head->guarded) return head->record.origin;
+  if (!cursor->lasting) {
+    ls_record *copy = ls_arena_allocate(&ls_body(head->out)->extras, sizeof *copy);
+    *copy = head->record;
+    cursor->lasting = copy;
+  }
+  return cursor->lasting;
+}
+
+void ls_cursor_commit(ls_cursor *cursor, int kind) {
+  ls_record *result = ls_batch_add_written(cursor->out, &cursor->record, kind);
+  result->envelope = cursor->envelope;
+  result->origin = origin_of(ls_cursor_of(cursor));
+}
+
+void ls_cursor_keep(ls_cursor *cursor) {
+  ls_cursor_body *body = ls_cursor_of(cursor);
+  bool is_json = cursor->record.kind == LS_JSON;
+  if (LS_UNLIKELY(
+          is_json && body->index.loose &&
+          (body->index.newlines || memchr(cursor->record.data, '\r', cursor->record.length)))) {
+    ls_json_mark_repeats(&body->index);
+    ls_json_put_node(ls_cursor_output(cursor), &body->index, body->index.nodes);
+    ls_cursor_commit(cursor, LS_JSON);
+    return;
+  }
+  ls_record *result = ls_batch_add(cursor->out, &cursor->record);
+  if (cursor->envelope != result->envelope) {
+    result->envelope = cursor->envelope;
+    result->origin = origin_of(body);
+  }
+}
+
+void ls_cursor_fail(ls_cursor *cursor, const ls_failure *failure) {
+  ls_batch_add_failure(cursor->out, &cursor->record, failure);
+}
+
+/* ---- Moving ---- */
+
+static void enter(ls_cursor_body *cursor, const ls_record *record, const ls_record *lasting) {
+  cursor->head.record = *record;
+  cursor->head.envelope = record->envelope;
+  cursor->lasting = lasting;
+  cursor->changed = cursor->changed_inside = 0;
+}
+
+static void fail_to_decode(ls_cursor *cursor, ls_slice problem, bool truncated) {
+  ls_cursor_fail(cursor,
+                 &(ls_failure){.kind = LS_DECODE, .message = problem, .truncated = truncated});
+}
+
+bool ls_cursor_visit(ls_cursor *cursor, const ls_record *record) {
+  ls_cursor_body *body = ls_cursor_of(cursor);
+  enter(body, record, record);
+  cursor->visited++;
+  cursor->record.failure = NULL;
+  if (record->failure && record->failure->kind == LS_DECODE) return false;
+  if (record->kind == LS_JSON &&
+      !ls_json_parse_whole(&body->index, record->data, record->data + record->length)) {
+    return false;
+  }
+  ls_cursor_pick(body);
+  return true;
+}
+
+static void begin_run(ls_cursor_body *cursor, const ls_record *run) {
+  cursor->run = run;
+  cursor->splitter = (ls_json_splitter){
+      .max_message = cursor->head.max_message,
+      .split_arrays = run->kind == LS_JSON_RUN_OF_LISTS,
+      .at = run->data,
+      .end = run->data + run->length,
+      .last = true,
+      .line = run->line,
+  };
+}
+
+/* These two return whether the cursor now stands on a healthy record. */
+static bool step_in_run(ls_cursor_body *cursor) {
+  ls_json_piece piece;
+  if (!ls_json_split(&cursor->splitter, &cursor->index, &piece)) {
+    cursor->run = NULL;
+    return false;
+  }
+  enter(cursor, cursor->run, NULL);
+  ls_record *record = &cursor->head.record;
+  if (!record->origin) record->serial += (double)(piece.text.data - record->data);
+  record->data = piece.text.data;
+  record->length = piece.text.length;
+  record->kind = LS_JSON;
+  record->line = piece.line;
+  cursor->head.visited++;
+  if (LS_UNLIKELY(piece.problem.data)) {
+    fail_to_decode(&cursor->head, piece.problem, piece.truncated);
+    return false;
+  }
+  ls_cursor_pick(cursor);
+  return true;
+}
+
+static bool step_to(ls_cursor_body *cursor, const ls_record *record) {
+  ls_cursor *head = &cursor->head;
+  if (record->kind >= LS_JSON_RUN) {
+    begin_run(cursor, record);
+    return false;
+  }
+  if (record->failure) {
+    head->visited++;
+    ls_batch_add(head->out, record);
+    return false;
+  }
+  if (ls_cursor_visit(head, record)) return true;
+  const char *end = record->data + record->length;
+  fail_to_decode(head, ls_json_explain(&cursor->index, record->data, end, record->line), false);
+  return false;
+}
+
+bool ls_cursor_has_more(ls_cursor *cursor) {
+  return ls_cursor_of(cursor)->run || ls_cursor_of(cursor)->next < cursor->in->count;
+}
+
+bool ls_cursor_next(ls_cursor *cursor) {
+  ls_cursor_body *body = ls_cursor_of(cursor);
+  for (;;) {
+    if (!ls_cursor_has_more(cursor)) return false;
+    if (cursor->stop_at_failure && cursor->out->failures > 0) return false;
+    if (LS_UNLIKELY(ls_batch_is_full(cursor->out, PAUSE_AT_BYTES))) return false;
+    if (body->run ? step_in_run(body) : step_to(body, &cursor->in->records[body->next++])) {
+      return true;
+    }
+  }
+}

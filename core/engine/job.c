@@ -1,0 +1,126 @@
+#include "engine/job.h"
+
+#include <stdlib.h>
+
+#include "base/arena.h"
+#include "engine/loop.h"
+#include "engine/source.h"
+#include "lua/state.h"
+
+typedef struct ls_worker {
+  struct ls_worker *older;
+  ls_context context;
+  ls_arena argument;
+  uv_thread_t thread;
+} ls_worker;
+
+/* Runs no user code, so acknowledgements go on whatever a script does. */
+static void run_io_thread(void *argument) {
+  ls_loop *loop = ((ls_job *)argument)->io.loop;
+  for (;;) {
+    ls_loop_wait(loop, -1);
+    for (const ls_event *event; (event = ls_loop_next(loop));) {
+      if (event->kind == LS_ENDED) return;
+      ls_source_finish(event->pointer, event->value);
+    }
+  }
+}
+
+ls_job *ls_job_new(void) {
+  ls_job *job = ls_allocate(sizeof *job);
+  uv_mutex_init(&job->mutex);
+  job->io.loop = ls_loop_new();
+  ls_thread_start(&job->io_thread, run_io_thread, job);
+  return job;
+}
+
+void ls_job_set_budget(ls_job *job, double bytes) {
+  atomic_store(&job->budget.limit, (size_t)bytes);
+}
+
+uint32_t ls_job_unsettled(ls_job *job) { return atomic_load(&job->unsettled); }
+
+static void run_worker(void *argument) {
+  ls_context *context = argument;
+  int status = ls_lua_run("luastream.engine.worker", context, NULL);
+  ls_port_send(&context->parent, LS_ENDED, status, NULL);
+}
+
+ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argument,
+                           uint32_t length) {
+  ls_worker *worker = ls_allocate(sizeof *worker);
+  worker->context = (ls_context){
+      .job = job,
+      .loop = ls_loop_new(),
+      .parent = *parent,
+      .argument = ls_arena_copy(&worker->argument, (ls_slice){argument, length}),
+  };
+  uv_mutex_lock(&job->mutex);
+  ls_thread_start(&worker->thread, run_worker, &worker->context);
+  worker->older = job->workers;
+  job->workers = worker;
+  uv_mutex_unlock(&job->mutex);
+  return worker->context.loop;
+}
+
+static void possess(ls_job *job, ls_possession possession) {
+  job->possessions = ls_make_room(job->possessions, &job->possession_capacity,
+                                  job->possession_count + 1, sizeof possession);
+  job->possessions[job->possession_count++] = possession;
+}
+
+void ls_job_own(ls_job *job, const ls_kind *kind, void *object) {
+  uv_mutex_lock(&job->mutex);
+  possess(job, (ls_possession){.kind = kind, .object = object});
+  uv_mutex_unlock(&job->mutex);
+}
+
+void *ls_job_shared(ls_job *job, const ls_kind *kind, const char *name) {
+  void *object = NULL;
+  uv_mutex_lock(&job->mutex);
+  for (size_t i = 0; i < job->possession_count && !object; i++) {
+    const ls_possession *possession = &job->possessions[i];
+    if (possession->kind == kind && strcmp(possession->name, name) == 0)
+      object = possession->object;
+  }
+  if (!object) {
+    object = kind->create();
+    possess(job, (ls_possession){.kind = kind, .name = ls_copy_string(name), .object = object});
+  }
+  uv_mutex_unlock(&job->mutex);
+  return object;
+}
+
+const char *ls_job_shared_name(ls_job *job, const ls_kind *kind, uint32_t n) {
+  const char *name = NULL;
+  uv_mutex_lock(&job->mutex);
+  for (size_t i = 0; i < job->possession_count && !name; i++) {
+    if (job->possessions[i].kind == kind && n-- == 0) name = job->possessions[i].name;
+  }
+  uv_mutex_unlock(&job->mutex);
+  return name;
+}
+
+/* Each kind of thread ends before what it sends to is freed. */
+void ls_job_free(ls_job *job) {
+  for (ls_worker *worker = job->workers; worker; worker = worker->older) {
+    uv_thread_join(&worker->thread);
+  }
+  for (size_t i = 0; i < job->possession_count; i++) {
+    job->possessions[i].kind->free(job->possessions[i].object);
+    free(job->possessions[i].name);
+  }
+  ls_port_send(&job->io, LS_ENDED, 0, NULL);
+  uv_thread_join(&job->io_thread);
+  ls_sources_free(job->sources);
+  for (ls_worker *worker = job->workers, *older; worker; worker = older) {
+    older = worker->older;
+    ls_loop_free(worker->context.loop);
+    ls_arena_free(&worker->argument);
+    free(worker);
+  }
+  ls_loop_free(job->io.loop);
+  uv_mutex_destroy(&job->mutex);
+  free(job->possessions);
+  free(job);
+}

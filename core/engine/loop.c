@@ -1,0 +1,97 @@
+#include "engine/loop.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "base/memory.h"
+
+typedef struct {
+  ls_event *events;
+  size_t count, capacity;
+} event_list;
+
+struct ls_loop {
+  uv_loop_t uv;
+  uv_async_t wake;
+  uv_timer_t timeout;
+  uv_signal_t signals[2];
+  uv_mutex_t mutex;
+  event_list arriving; /* under the mutex */
+  event_list arrived;  /* the loop's own */
+  size_t next;
+};
+
+ls_loop *ls_loop_new(void) {
+  ls_loop *loop = ls_allocate(sizeof *loop);
+  if (uv_loop_init(&loop->uv) || uv_async_init(&loop->uv, &loop->wake, NULL)) {
+    ls_out_of("file descriptors");
+  }
+  loop->uv.data = loop;
+  uv_timer_init(&loop->uv, &loop->timeout);
+  uv_mutex_init(&loop->mutex);
+  return loop;
+}
+
+void ls_port_send(const ls_port *port, int kind, int value, void *pointer) {
+  ls_loop *loop = port->loop;
+  event_list *list = &loop->arriving;
+  ls_event event = {.token = port->token, .kind = kind, .value = value, .pointer = pointer};
+  uv_mutex_lock(&loop->mutex);
+  list->events = ls_make_room(list->events, &list->capacity, list->count + 1, sizeof event);
+  list->events[list->count++] = event;
+  bool is_first = list->count == 1;
+  uv_mutex_unlock(&loop->mutex);
+  if (is_first) uv_async_send(&loop->wake);
+}
+
+const ls_event *ls_loop_next(ls_loop *loop) {
+  if (loop->next == loop->arrived.count) {
+    event_list spare = {.events = loop->arrived.events, .capacity = loop->arrived.capacity};
+    uv_mutex_lock(&loop->mutex);
+    loop->arrived = loop->arriving;
+    loop->arriving = spare;
+    uv_mutex_unlock(&loop->mutex);
+    loop->next = 0;
+  }
+  return loop->next < loop->arrived.count ? &loop->arrived.events[loop->next++] : NULL;
+}
+
+/* A timer that is already due runs before the loop polls, which must then not block. */
+static void on_timeout(uv_timer_t *timer) { uv_stop(timer->loop); }
+
+void ls_loop_wait(ls_loop *loop, double seconds) {
+  if (seconds > 0) {
+    uv_update_time(&loop->uv);
+    uv_timer_start(&loop->timeout, on_timeout, (uint64_t)ceil(LS_MIN(seconds, 1e6) * 1000), 0);
+  }
+  uv_run(&loop->uv, seconds == 0 ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+  uv_timer_stop(&loop->timeout);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+  ls_port_send(&(ls_port){.loop = handle->loop->data}, LS_SIGNAL, number, NULL);
+}
+
+void ls_loop_catch_signals(ls_loop *loop) {
+  const int numbers[LS_COUNT(loop->signals)] = {SIGINT, SIGTERM};
+  for (size_t i = 0; i < LS_COUNT(numbers); i++) {
+    uv_signal_init(&loop->uv, &loop->signals[i]);
+    uv_signal_start(&loop->signals[i], on_signal, numbers[i]);
+  }
+}
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+  (void)unused;
+  uv_close(handle, NULL);
+}
+
+void ls_loop_free(ls_loop *loop) {
+  uv_walk(&loop->uv, close_handle, NULL);
+  uv_run(&loop->uv, UV_RUN_DEFAULT);
+  uv_loop_close(&loop->uv);
+  uv_mutex_destroy(&loop->mutex);
+  free(loop->arriving.events);
+  free(loop->arrived.events);
+  free(loop);
+}

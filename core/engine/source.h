@@ -1,0 +1,41 @@
+/* What every source shares: back pressure, tickets and the committed position. A connector embeds
+ * an ls_source first in its own allocation, and reads only while ls_source_admit allows. */
+#pragma once
+
+#include "engine/job.h"
+#include "engine/ticket.h"
+
+/* Any of these may be null but `resume`. */
+typedef struct {
+  /* It may read again. Any thread, under the job's mutex. */
+  void (*resume)(ls_source *source);
+  /* End soon, with ls_source_end. Any thread. */
+  void (*stop)(ls_source *source);
+  /* Everything up to `position` is delivered. I/O thread. */
+  void (*commit)(ls_source *source, int64_t position);
+  /* Releases what the connector holds, after its end. */
+  void (*close)(ls_source *source);
+} ls_source_type;
+
+struct ls_source {
+  const ls_source_type *type;
+  ls_job *job;
+  ls_source *older;
+  ls_port port;
+  uint32_t lane;
+  ls_tracker *tracker; /* the I/O thread's */
+
+  /* Under the job's mutex. */
+  enum { LS_READING, LS_FAR_AHEAD, LS_OUT_OF_BUDGET } flow;
+  uint64_t next_sequence;
+  unsigned untaken;   /* batches that the receiver has not begun */
+  unsigned in_flight; /* batches without a verdict */
+  bool stopping;
+};
+
+void ls_source_init(ls_source *source, const ls_source_type *type, ls_job *job, const ls_port *port,
+                    uint32_t lane);
+/* Takes a ticket that has its verdict. I/O thread. */
+void ls_source_finish(ls_ticket *ticket, bool delivered);
+/* Frees a job's list of sources. */
+void ls_sources_free(ls_source *newest);

@@ -1,0 +1,412 @@
+/* Everything that Lua calls through the FFI. The build turns this file into the cdef by dropping
+ * its preprocessor lines, so it holds only plain declarations. No function here calls into Lua.
+ * Text arguments are copied unless a comment says otherwise. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct ls_cache ls_cache;
+typedef struct ls_csv_writer ls_csv_writer;
+typedef struct ls_job ls_job;
+typedef struct ls_loop ls_loop;
+typedef struct ls_reader ls_reader;
+typedef struct ls_sink ls_sink;
+typedef struct ls_source ls_source;
+typedef struct ls_tracker ls_tracker;
+
+enum { LS_MAX_DEPTH = 512, LS_MAX_FIELDS = 64 };
+
+/* Borrowed bytes. A null `data` means absent, which differs from empty. */
+typedef struct {
+  const char *data;
+  uint32_t length;
+} ls_slice;
+
+/* ---- Loops: how threads talk ---------------------------------------------------------------- */
+
+/* The address of one channel of one loop. Token 0 is the loop's own inbox. */
+typedef struct {
+  ls_loop *loop;
+  uint32_t token;
+} ls_port;
+
+typedef enum {
+  LS_BATCH,    /* from a source: `pointer` is a batch, now the receiver's */
+  LS_STALLED,  /* from a source: it waits for the budget */
+  LS_ENDED,    /* from a source or a worker: `value` is its outcome */
+  LS_ROOM,     /* a source may read again, or a sink takes more */
+  LS_FAILED,   /* from a sink: `value` is an errno */
+  LS_CLOSED,   /* from a sink: everything given to it is settled */
+  LS_SETTLED,  /* a ticket: `value` is 1 if all of it was delivered */
+  LS_SIGNAL,   /* `value` is the signal's number */
+  LS_DRAIN,    /* to a worker: stop reading, finish, end */
+  LS_RUNNING,  /* from a worker: its script has loaded */
+  LS_WORK,     /* to a worker: run stage `value` over the cursor in `pointer` */
+  LS_WORK_DONE /* from a worker: the cursor in `pointer` is back */
+} ls_event_kind;
+
+typedef struct {
+  uint32_t token;
+  int32_t kind;
+  int32_t value;
+  void *pointer;
+} ls_event;
+
+/* Any thread. */
+void ls_port_send(const ls_port *port, int kind, int value, void *pointer);
+/* Runs the loop until an event is queued or `seconds` pass; negative waits without limit. */
+void ls_loop_wait(ls_loop *loop, double seconds);
+/* The next queued event, valid until the next call, or null. */
+const ls_event *ls_loop_next(ls_loop *loop);
+/* Turns SIGINT and SIGTERM into events in the loop's inbox. */
+void ls_loop_catch_signals(ls_loop *loop);
+
+/* ---- Jobs and workers ----------------------------------------------------------------------- */
+
+/* What a Lua state is told about itself. */
+typedef struct {
+  ls_job *job; /* null in the control state */
+  ls_loop *loop;
+  ls_port parent;
+  ls_slice argument;
+} ls_context;
+
+ls_job *ls_job_new(void);
+void ls_job_set_budget(ls_job *job, double bytes);
+/* Starts a thread with a Lua state that runs `luastream.worker`, and returns its loop. */
+ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argument,
+                           uint32_t length);
+/* The number of source batches that have no verdict yet. */
+uint32_t ls_job_unsettled(ls_job *job);
+/* Waits for the workers to end, then frees the job with its sources, sinks, caches and counters. */
+void ls_job_free(ls_job *job);
+
+/* Counters are shared by the job's threads and live as long as it does. */
+typedef struct ls_counter ls_counter;
+ls_counter *ls_job_counter(ls_job *job, const char *name);
+/* The name of the nth counter made, or null past the last. */
+const char *ls_job_counter_name(ls_job *job, uint32_t n);
+/* Returns the new total. */
+double ls_counter_add(ls_counter *counter, double amount);
+
+/* ---- Records and batches -------------------------------------------------------------------- */
+
+typedef enum {
+  LS_JSON,             /* one JSON value */
+  LS_TEXT,             /* a string, as its bytes */
+  LS_JSON_RUN,         /* any number of JSON values; a cursor makes records of them */
+  LS_JSON_RUN_OF_LISTS /* the same, where a top-level array stands for its elements */
+} ls_record_kind;
+
+typedef enum { LS_DECODE, LS_REJECTED, LS_ERROR, LS_REFUSED } ls_failure_kind;
+
+typedef struct {
+  ls_slice message;
+  ls_slice where;
+  uint32_t step; /* the plan's number for the step; 0 for the source */
+  uint8_t kind;
+  bool truncated; /* the record holds only the start of the message */
+} ls_failure;
+
+typedef struct ls_record ls_record;
+
+/* What travels beside a value. Never changed once a record points to it, so records share one. */
+typedef struct {
+  ls_slice path, entry;
+  ls_slice key, headers, meta;
+  double time;
+  uint32_t attempt;
+  uint32_t retry_slot; /* where a retry puts what comes of this message */
+  uint32_t passed;     /* a retried message has come through the steps before this one */
+  uint32_t part_count;
+  const ls_record *parts; /* the messages that a `batch` step gathered into this one */
+} ls_envelope;
+
+/* One message. All that it points to lives as long as its batch. */
+struct ls_record {
+  const char *data;
+  uint32_t length;
+  uint16_t route; /* which way it came through merges, counted from its origin */
+  uint8_t kind;
+  bool gathered; /* it stands for its envelope's parts when it fails */
+  double line;
+  double serial; /* names the source message among those in flight */
+  const ls_envelope *envelope;
+  const ls_record *origin;   /* as it entered the guarded steps; null if it is that still */
+  const ls_failure *failure; /* a failed record keeps its place until a handler takes it */
+};
+
+typedef enum { LS_DATA, LS_FLUSH, LS_END } ls_batch_mark;
+
+/* Records, the memory behind them, and the tickets of the source batches they came from. Whoever
+ * is handed a batch passes it on, settles it or abandons it, exactly once. */
+typedef struct {
+  ls_record *records;
+  uint32_t count;
+  uint32_t failures;
+  uint32_t lane; /* batches of one lane keep their order */
+  uint8_t mark;  /* LS_FLUSH and LS_END are empty batches that tell stages to let go */
+} ls_batch;
+
+/* `job` is the budget to charge, or null. */
+ls_batch *ls_batch_new(ls_job *job, uint32_t lane);
+/* An empty batch that may point into `parent`, and shares its tickets. */
+ls_batch *ls_batch_derive(ls_batch *parent);
+/* Adds an owner: the batch must now be settled or abandoned once more. */
+void ls_batch_share(ls_batch *batch);
+/* Makes `batch` hold the tickets of `other`, but none of its memory. */
+void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other);
+/* Sends LS_SETTLED to `port` once all that is made from `batch` has a verdict. */
+void ls_batch_watch(ls_batch *batch, const ls_port *port);
+/* The batch is delivered, dropped on purpose, or lives on in others. */
+void ls_batch_settle(ls_batch *batch);
+/* The batch will not be delivered: its tickets never commit. */
+void ls_batch_abandon(ls_batch *batch);
+
+/* Adds copies of `records` and of all that they point to. */
+void ls_batch_adopt(ls_batch *batch, const ls_record *records, uint32_t count);
+/* These return the new record, which may be changed until the next is added. */
+/* Adds `record` without copying what it points to. */
+ls_record *ls_batch_add(ls_batch *batch, const ls_record *record);
+/* Adds a record like `model` (null for a fresh message) with a copy of other bytes. */
+ls_record *ls_batch_add_value(ls_batch *batch, const ls_record *model, int kind, const char *data,
+                              uint32_t length);
+/* Adds `record` as failed. */
+ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
+                                const ls_failure *failure);
+/* Adds one JSON list of the healthy records among `parts`, which must outlive the batch.
+ * Returns null if there are none. */
+ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count);
+
+/* Memory that lives as long as the batch. */
+ls_envelope *ls_batch_envelope(ls_batch *batch, const ls_envelope *model);
+void ls_batch_store(ls_batch *batch, ls_slice *into, const char *data, uint32_t length);
+
+/* ---- Trackers ------------------------------------------------------------------------------- */
+
+/* Follows the batches of one ordered source, numbered from 0, which may finish in any order.
+ * One thread only. */
+ls_tracker *ls_tracker_new(void);
+/* Returns true, and sets `*committable`, when the finished prefix has grown. A batch of another
+ * epoch is ignored. */
+bool ls_tracker_finish(ls_tracker *tracker, uint32_t epoch, uint64_t sequence, int64_t position,
+                       int64_t *committable);
+/* Forgets every batch and numbers from 0 again. Returns the new epoch; the first is 0. */
+uint32_t ls_tracker_restart(ls_tracker *tracker);
+void ls_tracker_free(ls_tracker *tracker);
+
+/* ---- Cursors: one stage's walk over one batch ----------------------------------------------- */
+
+typedef enum {
+  LS_ABSENT,
+  LS_NULL,
+  LS_FALSE,
+  LS_TRUE,
+  LS_NUMBER,
+  LS_STRING,
+  LS_BIG_INTEGER,
+  LS_ARRAY,
+  LS_OBJECT
+} ls_value_type;
+
+/* One step of a path that a stage uses. Field 0 is the document; a field's children are
+ * consecutive, in the order of their names. */
+typedef struct {
+  ls_slice name;
+  uint8_t parent, first_child, child_count;
+  bool read; /* false if the stage only assigns to it */
+} ls_field;
+
+/* A field's value in the current record. */
+typedef struct {
+  double number;
+  ls_slice text; /* valid until the cursor moves */
+  uint32_t node;
+  uint8_t type;
+} ls_slot;
+
+typedef struct {
+  ls_batch *in, *out;
+  const ls_field *fields; /* borrowed, and set by the state that is about to move the cursor */
+  uint32_t field_count;
+  uint32_t max_message;
+  bool guarded;                /* a handler may ask for the origins of what comes out */
+  bool stop_at_failure;        /* pause after each failed record */
+  uint32_t visited;            /* messages seen so far, failed ones included */
+  uint32_t consumed;           /* the stage's own count */
+  ls_record record;            /* the current one */
+  const ls_envelope *envelope; /* what its results carry */
+  ls_slot slots[LS_MAX_FIELDS];
+} ls_cursor;
+
+/* Borrows `in`, which may be null for a cursor that is only used with ls_cursor_visit. */
+ls_cursor *ls_cursor_new(ls_batch *in, uint32_t max_message);
+void ls_cursor_free(ls_cursor *cursor);
+/* Moves to the next healthy record and fills the slots; failed ones go to `out` on the way.
+ * Returns false at the end, and also to pause: give it a new `out`, and it goes on. */
+bool ls_cursor_next(ls_cursor *cursor);
+bool ls_cursor_has_more(ls_cursor *cursor);
+/* Makes `record` the current one. Returns false if it is no readable value. */
+bool ls_cursor_visit(ls_cursor *cursor, const ls_record *record);
+/* Each of these adds a result for the current record to `out`. */
+void ls_cursor_keep(ls_cursor *cursor);
+void ls_cursor_fail(ls_cursor *cursor, const ls_failure *failure);
+/* The record with the changes below. Returns null, or why it cannot be added. */
+const ls_slice *ls_cursor_splice(ls_cursor *cursor);
+
+/* Changes to a field of the current record, whose parent must be an object there. */
+void ls_cursor_remove(ls_cursor *cursor, uint32_t field);
+void ls_cursor_set_number(ls_cursor *cursor, uint32_t field, double finite);
+void ls_cursor_set_string(ls_cursor *cursor, uint32_t field, const char *data, uint32_t length);
+void ls_cursor_set_json(ls_cursor *cursor, uint32_t field, const char *json, uint32_t length);
+
+/* How many bytes that were not UTF-8 this thread has replaced since the last call. */
+uint32_t ls_json_take_repairs(void);
+/* The length of the longest prefix that is UTF-8. */
+uint32_t ls_utf8_prefix(const char *data, uint32_t length);
+
+/* ---- Readers: bytes to batches -------------------------------------------------------------- */
+
+typedef enum { LS_BY_NAME, LS_AS_JSON, LS_AS_CSV, LS_AS_TEXT, LS_AS_BYTES } ls_format;
+typedef enum { LS_SPLIT_BY_NAME, LS_SPLIT_NEVER, LS_SPLIT_ALWAYS } ls_split_arrays;
+
+typedef struct {
+  uint32_t max_message;
+  uint32_t header_line; /* CSV; 0 finds it */
+  uint8_t format;
+  uint8_t split_arrays;
+  char separator;    /* CSV; 0 finds it */
+  char encoding[32]; /* an iconv name; empty for UTF-8 */
+} ls_read_options;
+
+bool ls_encoding_exists(const char *name);
+/* Reads the files in order; "-" is standard input. */
+ls_reader *ls_reader_of_files(ls_job *job, const ls_read_options *options, const char **paths,
+                              uint32_t count);
+/* Reads the bytes of `record`, which must outlive the reader and its batches. Those derive from
+ * `parent`. */
+ls_reader *ls_reader_of_record(ls_batch *parent, const ls_read_options *options,
+                               const ls_record *record);
+/* Blocks for the next batch; null at the end. What cannot be read comes as failed records. */
+ls_batch *ls_reader_next(ls_reader *reader);
+/* Of the CSV content read last: its separator, and its nth column as a JSON key, or null. */
+char ls_reader_separator(const ls_reader *reader);
+const ls_slice *ls_reader_column(const ls_reader *reader, uint32_t n);
+void ls_reader_free(ls_reader *reader);
+
+/* ---- Sources -------------------------------------------------------------------------------- */
+
+/* How a source ended. */
+typedef enum { LS_EXHAUSTED, LS_STOPPED, LS_STOPPED_MID_MESSAGE } ls_source_outcome;
+
+/* Sources belong to the job. Each sends LS_BATCH and LS_STALLED to `port`, then LS_ENDED. */
+/* Reads on a thread of its own, and owns `reader`. */
+ls_source *ls_file_source(ls_job *job, const ls_port *port, uint32_t lane, ls_reader *reader);
+/* A source that its caller feeds. After ls_source_admit said no, LS_ROOM comes to `feeder`. */
+ls_source *ls_fed_source(ls_job *job, const ls_port *port, uint32_t lane, const ls_port *feeder);
+
+/* Whether the source may read another batch now. If not, it is resumed when it may. */
+bool ls_source_admit(ls_source *source);
+/* Gives `batch` a ticket and sends it on. `position` is where the source stands after it. */
+void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position);
+void ls_source_end(ls_source *source, int outcome);
+/* The receiver has begun on a batch, so the source may read further ahead. */
+void ls_source_taken(ls_source *source);
+/* Asks for the end. Safe to repeat. */
+void ls_source_stop(ls_source *source);
+
+/* ---- Sinks ---------------------------------------------------------------------------------- */
+
+typedef enum { LS_PLAIN, LS_GZIP, LS_ZSTD } ls_compression;
+
+typedef struct {
+  int descriptor; /* the sink's from now on */
+  uint8_t compression;
+  bool newlines;   /* end each record with one */
+  bool sync_each;  /* sync before settling */
+  bool sync_close; /* sync at the end */
+} ls_file_sink_options;
+
+/* Sinks belong to the job. `delivered` counts their settled records. */
+ls_sink *ls_file_sink(ls_job *job, const ls_port *port, const ls_file_sink_options *options);
+/* Takes `batch`, to settle once written or abandon after LS_FAILED, and adds `messages` to
+ * `delivered` with it. Returns false if the caller should wait for LS_ROOM before the next. */
+bool ls_sink_write(ls_sink *sink, ls_batch *batch, ls_counter *delivered, uint32_t messages);
+/* Finishes what was written, then sends LS_CLOSED. */
+void ls_sink_close(ls_sink *sink);
+
+/* `columns` are copied. With none, the first record to be checked gives them. Unless `selects`,
+ * a field that is no column is refused. */
+ls_csv_writer *ls_csv_writer_new(char separator, const char **columns, uint32_t count,
+                                 bool selects);
+/* Why the current record cannot be a row, valid until the next call, or null. */
+const char *ls_csv_writer_check(ls_csv_writer *writer, ls_cursor *cursor);
+/* Adds the row last checked to the cursor's `out`. */
+void ls_csv_writer_row(ls_csv_writer *writer, ls_cursor *cursor);
+/* Adds the header to `batch`. Returns false if the columns are not known yet. */
+bool ls_csv_writer_header(ls_csv_writer *writer, ls_batch *batch);
+void ls_csv_writer_free(ls_csv_writer *writer);
+
+/* ---- Memory caches -------------------------------------------------------------------------- */
+
+/* Shared by the job's threads under its name. Times are ls_clock's. */
+ls_cache *ls_job_cache(ls_job *job, const char *name);
+/* Copies the value to `into` if it fits `room`. Returns its length, or -1 on a miss. */
+int32_t ls_cache_get(ls_cache *cache, const char *key, uint32_t key_length, double now, char *into,
+                     uint32_t room);
+/* Returns false, changing nothing, if the key is there and `replace` is false. */
+bool ls_cache_put(ls_cache *cache, const char *key, uint32_t key_length, const char *value,
+                  uint32_t length, double now, double expires, bool replace);
+void ls_cache_delete(ls_cache *cache, const char *key, uint32_t key_length);
+
+/* ---- The system ----------------------------------------------------------------------------- */
+
+typedef enum { LS_MISSING, LS_REGULAR, LS_DIRECTORY, LS_SPECIAL } ls_file_type;
+
+typedef struct {
+  uint64_t device, inode;
+  double size;
+  uint8_t type;
+} ls_file_status;
+
+/* Functions that return an int give -1, with errno set, on failure. */
+int ls_file_stat(const char *path, ls_file_status *status);
+int ls_descriptor_stat(int descriptor, ls_file_status *status);
+int ls_descriptor_copy(int descriptor);
+/* Opens to append, creating the file. With `mend`, ends an unfinished last line first. */
+int ls_file_append(const char *path, bool mend);
+/* Creates `path`, which must be new, with the permissions of `like` if that exists. */
+int ls_file_create(const char *path, const char *like);
+/* Renames, and syncs the directory. */
+int ls_file_publish(const char *from, const char *to);
+/* The paths that match, each ended by a NUL, with a slash after directories. Free it. Null, with
+ * errno set, if a directory on the way cannot be read. */
+char *ls_glob(const char *pattern, uint32_t *length);
+
+/* Seconds: since some fixed moment, and since the epoch. */
+double ls_clock(void);
+double ls_now(void);
+void ls_block(double seconds);
+/* strftime in UTC. Returns the length written. */
+uint32_t ls_time_format(double seconds, const char *pattern, char *into, uint32_t room);
+/* strptime, in UTC unless the text has an offset. The whole text must match, and be a real date. */
+bool ls_time_parse(const char *text, const char *pattern, double *seconds);
+void ls_random_bytes(uint8_t *into, uint32_t length);
+void ls_sha256(const char *data, uint32_t length, uint8_t digest[32]);
+void ls_hmac_sha256(const char *key, uint32_t key_length, const char *data, uint32_t length,
+                    uint8_t digest[32]);
+/* `into` needs 4 bytes for every 3, and 5 more. Both return the length. Decoding gives -1, or
+ * whole groups of three bytes. */
+int ls_base64_encode(const char *data, uint32_t length, char *into);
+int ls_base64_decode(const char *text, uint32_t length, char *into);
+
+/* ---- From the C library, which declares these itself for C ---------------------------------- */
+#ifdef LS_FOR_LUA
+void free(void *memory);
+char *strerror(int error);
+char *realpath(const char *path, char *resolved);
+int isatty(int descriptor);
+void _exit(int status);
+#endif

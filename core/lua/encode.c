@@ -1,0 +1,352 @@
+/* The full encoder: the reference for what a Lua value looks like as JSON. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "codec/number.h"
+#include "lua/values.h"
+
+enum { LUA_TCDATA = 10, FEW_ENTRIES = 12, MOST_EXTRA_HOLES = 8 };
+
+static bool fail(ls_encoder *self, const char *problem) {
+  self->problem = problem;
+  return false;
+}
+
+/* Adds the next outer step of the path to a failure. */
+static bool fail_in(ls_encoder *self, ls_slice key) {
+  self->path[self->path_length++] = ls_arena_copy(&self->state->scratch, key);
+  return false;
+}
+
+static ls_slice digits_of_number(ls_encoder *self, double number) {
+  ls_number_put(&self->state->scratch, number);
+  return ls_arena_close(&self->state->scratch);
+}
+
+static ls_slice string_at(lua_State *L, int at) {
+  size_t length;
+  const char *data = lua_tolstring(L, at, &length);
+  return (ls_slice){data, (uint32_t)length};
+}
+
+/* Absent unless the cdata is an integer. */
+static ls_slice digits_of_cdata(ls_encoder *self, int at) {
+  lua_pushvalue(self->L, at);
+  lua_pushvalue(self->L, LS_DIGITS_OF);
+  lua_insert(self->L, -2);
+  lua_call(self->L, 1, 1);
+  ls_slice digits = ls_arena_copy(&self->state->scratch, string_at(self->L, -1));
+  lua_pop(self->L, 1);
+  return digits;
+}
+
+/* ---- What a table came from ---- */
+
+static int compare_addresses(const void *a, const void *b) {
+  uintptr_t left = (uintptr_t)((const ls_decoded_table *)a)->address;
+  uintptr_t right = (uintptr_t)((const ls_decoded_table *)b)->address;
+  return (left > right) - (left < right);
+}
+
+static const ls_node *find_node(ls_original *original, const void *address) {
+  ls_decoded_table *tables = original->tables;
+  uint32_t count = original->table_count;
+  for (uint32_t tried = 0; tried < LS_MIN(count, FEW_ENTRIES); tried++) {
+    if (original->next_table == count) original->next_table = 0;
+    const ls_decoded_table *table = &tables[original->next_table++];
+    if (table->address == address) return &original->nodes[table->node];
+  }
+  if (!original->sorted) qsort(tables, count, sizeof *tables, compare_addresses);
+  original->sorted = true;
+  const ls_decoded_table *table = bsearch(&(ls_decoded_table){.address = address}, tables, count,
+                                          sizeof *tables, compare_addresses);
+  return &original->nodes[table->node];
+}
+
+/* Sets the shape as far as the table's history tells it. Returns false for a table with none. */
+static bool recall(lua_State *L, ls_shape *shape) {
+  const void *address = lua_topointer(L, -1);
+  lua_pushvalue(L, -1);
+  lua_rawget(L, LS_PROVENANCE);
+  int type = lua_type(L, -1);
+  if (type == LUA_TTABLE) {
+    address = lua_topointer(L, -1);
+    lua_rawget(L, LS_PROVENANCE);
+    type = lua_type(L, -1);
+  }
+  *shape = (ls_shape){.is_list = type == LUA_TBOOLEAN};
+  if (type == LUA_TUSERDATA) {
+    ls_original *original = lua_touserdata(L, -1);
+    shape->text = original->text;
+    shape->node = find_node(original, address);
+    shape->is_list = shape->node->type == LS_ARRAY;
+  }
+  lua_pop(L, 1);
+  return type != LUA_TNIL;
+}
+
+/* A new table is a list if its keys are positions, with no more holes than elements. */
+bool ls_find_shape(ls_encoder *self, ls_shape *shape) {
+  lua_State *L = self->L;
+  bool known = recall(L, shape);
+  if (known && !shape->is_list) return true;
+
+  double count = 0;
+  double last = 0;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    double position = lua_type(L, -2) == LUA_TNUMBER ? lua_tonumber(L, -2) : 0;
+    if (position < 1 || position > INT32_MAX || position != (int32_t)position) {
+      bool named = known && lua_type(L, -2) == LUA_TSTRING;
+      if (named) fail_in(self, string_at(L, -2));
+      lua_pop(L, 2);
+      return !known ||
+             fail(self, named ? "is a name in a list" : "is a list with a key that is no position");
+    }
+    count++;
+    last = LS_MAX(last, position);
+  }
+  shape->length = (uint32_t)last;
+  if (!known) {
+    shape->is_list = count > 0 && last <= count * 2;
+    return true;
+  }
+  double most = count * 2 + MOST_EXTRA_HOLES + (shape->node ? shape->node->span : 0);
+  return last <= most || fail(self, "is a list that is mostly holes");
+}
+
+/* ---- Scalars ---- */
+
+static void put_slice(ls_encoder *self, ls_slice text) {
+  ls_arena_put(self->out, text.data, text.length);
+}
+
+static void put_original(ls_encoder *self, const char *text, const ls_node *node) {
+  ls_arena_put_padded(self->out, text + node->start, node->length);
+}
+
+static bool put_string(ls_encoder *self, ls_slice string, const char *text, const ls_node *node) {
+  if (node && ls_node_is_string(text, node, string, &self->state->scratch)) {
+    put_original(self, text, node);
+  } else if (ls_arena_open_length(self->out) + string.length <= self->max_length) {
+    ls_json_put_string(self->out, string);
+  } else {
+    return fail(self, NULL);
+  }
+  return true;
+}
+
+static bool put_number(ls_encoder *self, double number, const char *text, const ls_node *node) {
+  if (node && ls_node_is_number(text, node, number)) {
+    put_original(self, text, node);
+  } else if (isfinite(number)) {
+    ls_number_put(self->out, number);
+  } else {
+    return fail(self, isnan(number) ? "is NaN, which JSON cannot hold"
+                                    : "is infinite, which JSON cannot hold");
+  }
+  return true;
+}
+
+/* ---- Lists ---- */
+
+static bool put_list(ls_encoder *self, const ls_shape *shape) {
+  const ls_node *element = shape->node ? shape->node + 1 : NULL;
+  ls_arena_put_char(self->out, '[');
+  for (uint32_t position = 1; position <= shape->length; position++) {
+    if (element && element == shape->node + shape->node->span) element = NULL;
+    lua_rawgeti(self->L, -1, (int)position);
+    bool encoded = ls_encode(self, shape->text, element);
+    lua_pop(self->L, 1);
+    if (!encoded) return fail_in(self, digits_of_number(self, position));
+    ls_arena_put_char(self->out, ',');
+    if (element) element += element->span;
+  }
+  ls_json_put_closer(self->out, ']');
+  return true;
+}
+
+/* ---- Objects ---- */
+
+/* Adds an entry for each key of the table on top. Returns false at a key that is no string. */
+static bool collect_entries(ls_encoder *self) {
+  lua_State *L = self->L;
+  ls_value_state *state = self->state;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    if (lua_type(L, -2) != LUA_TSTRING) {
+      lua_pop(L, 2);
+      return false;
+    }
+    state->entries = ls_make_room(state->entries, &state->entry_capacity, state->entry_count + 1,
+                                  sizeof(ls_entry));
+    ls_entry *entry = &state->entries[state->entry_count++];
+    entry->key = string_at(L, -2);
+    entry->member = NULL;
+    entry->type = lua_type(L, -1);
+    if (entry->type == LUA_TSTRING) entry->string = string_at(L, -1);
+    if (entry->type == LUA_TNUMBER) entry->number = lua_tonumber(L, -1);
+  }
+  return true;
+}
+
+/* Absent for a value that can be no key. */
+static ls_slice key_text(ls_encoder *self, int at) {
+  int type = lua_type(self->L, at);
+  if (type == LUA_TSTRING) return string_at(self->L, at);
+  if (type == LUA_TCDATA) return digits_of_cdata(self, at);
+  double number = lua_tonumber(self->L, at);
+  return type == LUA_TNUMBER && isfinite(number) ? digits_of_number(self, number) : (ls_slice){0};
+}
+
+/* Pushes a table like the one on top, with numbers among its keys turned to their digits. */
+static bool push_with_string_keys(ls_encoder *self) {
+  lua_State *L = self->L;
+  lua_newtable(L);
+  int copy = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, copy - 1); lua_settop(L, copy + 1)) {
+    ls_slice key = key_text(self, copy + 1);
+    if (!key.data) return fail(self, "has a key that is neither text nor a number");
+    lua_pushlstring(L, key.data, key.length);
+    lua_pushvalue(L, -1);
+    lua_rawget(L, copy);
+    if (!lua_isnil(L, -1)) {
+      fail_in(self, key);
+      return fail(self, "is there twice, as a number and as text");
+    }
+    lua_pop(L, 1);
+    lua_pushvalue(L, copy + 2);
+    lua_rawset(L, copy);
+  }
+  return true;
+}
+
+static bool put_member(ls_encoder *self, ls_entry entry, const char *text) {
+  if (entry.member) {
+    ls_json_put_key(self->out, text, entry.member);
+  } else {
+    ls_json_put_string(self->out, entry.key);
+    ls_arena_put_char(self->out, ':');
+  }
+  bool encoded;
+  if (entry.type == LUA_TSTRING) {
+    encoded = put_string(self, entry.string, text, entry.member);
+  } else if (entry.type == LUA_TNUMBER) {
+    encoded = put_number(self, entry.number, text, entry.member);
+  } else {
+    lua_pushlstring(self->L, entry.key.data, entry.key.length);
+    lua_rawget(self->L, -2);
+    encoded = ls_encode(self, NULL, NULL);
+    lua_pop(self->L, 1);
+  }
+  ls_arena_put_char(self->out, ',');
+  return encoded || fail_in(self, entry.key);
+}
+
+/* Gives each entry the original member with its key. */
+static void match_members(ls_encoder *self, const ls_shape *shape, ls_entry *entries,
+                          size_t count) {
+  ls_name_set *keys = &self->state->keys;
+  ls_name_set_reset(keys, (uint32_t)count);
+  for (size_t i = 0; i < count; i++) ls_name_set_add(keys, entries[i].key);
+  LS_FOR_CHILDREN (member, shape->node) {
+    int32_t found = ls_name_set_find(keys, ls_node_key(shape->text, member, &self->state->scratch));
+    if (found != LS_NO_NAME) entries[found].member = member;
+  }
+}
+
+/* Old keys in their order, then new ones by their bytes. */
+static inline int compare_entries(const void *a, const void *b) {
+  const ls_entry *left = *(ls_entry *const *)a;
+  const ls_entry *right = *(ls_entry *const *)b;
+  if (left->member || right->member) {
+    return !right->member || (left->member && left->member < right->member) ? -1 : 1;
+  }
+  int order = memcmp(left->key.data, right->key.data, LS_MIN(left->key.length, right->key.length));
+  return order ? order : (int)left->key.length - (int)right->key.length;
+}
+
+static void sort_entries(ls_entry **entries, size_t count) {
+  if (count > FEW_ENTRIES) {
+    qsort(entries, count, sizeof(ls_entry *), compare_entries);
+    return;
+  }
+  for (size_t i = 1; i < count; i++) {
+    ls_entry *entry = entries[i];
+    size_t at = i;
+    for (; at > 0 && compare_entries(&entry, &entries[at - 1]) < 0; at--)
+      entries[at] = entries[at - 1];
+    entries[at] = entry;
+  }
+}
+
+static bool put_object(ls_encoder *self, const ls_shape *shape) {
+  ls_value_state *state = self->state;
+  if (!collect_entries(self)) {
+    state->entry_count = 0;
+    int top = lua_gettop(self->L);
+    bool encoded = push_with_string_keys(self) && put_object(self, shape);
+    lua_settop(self->L, top);
+    return encoded;
+  }
+  size_t count = state->entry_count;
+  state->entry_count = 0;
+  ls_entry *entries =
+      ls_arena_allocate(&state->scratch, count * (sizeof *entries + sizeof entries));
+  ls_entry **order = (ls_entry **)(entries + count);
+  for (size_t i = 0; i < count; i++) {
+    entries[i] = state->entries[i];
+    order[i] = &entries[i];
+  }
+  if (shape->node) match_members(self, shape, entries, count);
+  sort_entries(order, count);
+
+  ls_arena_put_char(self->out, '{');
+  for (size_t i = 0; i < count; i++) {
+    if (!put_member(self, *order[i], shape->text)) return false;
+  }
+  ls_json_put_closer(self->out, '}');
+  return true;
+}
+
+static bool put_table(ls_encoder *self) {
+  if (self->depth >= LS_MAX_DEPTH) {
+    return fail(self, "holds a cycle, or is nested deeper than the limit of 512");
+  }
+  if (ls_arena_open_length(self->out) > self->max_length) return fail(self, NULL);
+  lua_checkstack(self->L, 10);
+  ls_shape shape;
+  self->depth++;
+  bool encoded = ls_find_shape(self, &shape) &&
+                 (shape.is_list ? put_list(self, &shape) : put_object(self, &shape));
+  self->depth--;
+  return encoded;
+}
+
+bool ls_encode(ls_encoder *self, const char *text, const ls_node *node) {
+  lua_State *L = self->L;
+  ls_slice spelling = {0};
+  switch (lua_type(L, -1)) {
+    case LUA_TSTRING:
+      return put_string(self, string_at(L, -1), text, node);
+    case LUA_TNUMBER:
+      return put_number(self, lua_tonumber(L, -1), text, node);
+    case LUA_TTABLE:
+      return put_table(self);
+    case LUA_TFUNCTION:
+      return fail(self, "is a function, which JSON cannot hold");
+    case LUA_TBOOLEAN:
+      spelling = ls_slice_of(lua_toboolean(L, -1) ? "true" : "false");
+      break;
+    case LUA_TNIL:
+    case LUA_TLIGHTUSERDATA:
+      if (!lua_touserdata(L, -1)) spelling = ls_slice_of("null");
+      break;
+    case LUA_TCDATA:
+      spelling = digits_of_cdata(self, -1);
+      break;
+    default:
+      break;
+  }
+  if (!spelling.data) return fail(self, "is no JSON value");
+  put_slice(self, spelling);
+  return true;
+}

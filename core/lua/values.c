@@ -1,0 +1,240 @@
+/* The module luastream.json.native. lua/luastream/json/codec.lua states each function's contract.
+ */
+#include "lua/values.h"
+
+#include <stdlib.h>
+
+#include "codec/json_split.h"
+#include "engine/cursor.h"
+
+enum { LONGEST_PATH_SHOWN = 8, LARGEST_TEXT = 1 << 30 };
+
+static ls_value_state *fresh_state(lua_State *L) {
+  ls_value_state *state = lua_touserdata(L, LS_STATE);
+  ls_arena_reset(&state->text);
+  ls_arena_reset(&state->scratch);
+  return state;
+}
+
+/* The first argument is an FFI pointer. */
+static ls_cursor *cursor_argument(lua_State *L) { return *(ls_cursor *const *)lua_topointer(L, 1); }
+
+static int push_problem(lua_State *L, ls_slice problem) {
+  lua_pushnil(L);
+  lua_pushlstring(L, problem.data, problem.length);
+  return 2;
+}
+
+static int decode(lua_State *L) {
+  size_t length;
+  const char *data = luaL_checklstring(L, 1, &length);
+  ls_value_state *state = fresh_state(L);
+  if (length > LARGEST_TEXT) return push_problem(L, ls_slice_of("the text is larger than 1 GiB"));
+  ls_slice text = ls_arena_copy(&state->text, (ls_slice){data, (uint32_t)length});
+  const char *end = text.data + text.length;
+  if (!ls_json_parse_whole(&state->index, text.data, end)) {
+    return push_problem(L, ls_json_explain(&state->index, text.data, end, 1));
+  }
+  ls_push_value(L, &state->index, state->index.nodes);
+  return 1;
+}
+
+static int load(lua_State *L) {
+  ls_index *index = &ls_cursor_of(cursor_argument(L))->index;
+  ls_push_value(L, index, &index->nodes[lua_tointeger(L, 2)]);
+  return 1;
+}
+
+/* ---- Encoding ---- */
+
+static void begin(ls_encoder *encoder, lua_State *L, ls_arena *out, size_t max_length) {
+  encoder->L = L;
+  encoder->state = fresh_state(L);
+  encoder->out = out ? out : &encoder->state->text;
+  encoder->max_length = max_length;
+  encoder->depth = encoder->path_length = 0;
+  encoder->problem = NULL;
+}
+
+static bool encode_within_limit(ls_encoder *encoder, const char *text, const ls_node *node) {
+  return ls_encode(encoder, text, node) &&
+         ls_arena_open_length(encoder->out) <= encoder->max_length;
+}
+
+/* `outer` is the path to the encoded value, or null if that is the whole result. */
+static int push_failure(ls_encoder *encoder, const char *outer) {
+  ls_arena *text = &encoder->state->scratch;
+  ls_arena_discard(encoder->out);
+  if (!encoder->problem) {
+    return push_problem(encoder->L, ls_explain_too_large(text, (uint32_t)encoder->max_length));
+  }
+  luaL_Buffer message;
+  lua_pushnil(encoder->L);
+  luaL_buffinit(encoder->L, &message);
+  bool names_field = outer || encoder->path_length > 0;
+  luaL_addstring(&message, names_field ? "the field \"" : "the result ");
+  if (outer) luaL_addstring(&message, outer);
+  for (int i = 0; i < LS_MIN(encoder->path_length, LONGEST_PATH_SHOWN); i++) {
+    ls_slice step = encoder->path[encoder->path_length - 1 - i];
+    if (outer || i > 0) luaL_addstring(&message, ".");
+    luaL_addlstring(&message, step.data, step.length);
+  }
+  if (names_field)
+    luaL_addstring(&message, encoder->path_length > LONGEST_PATH_SHOWN ? "...\" " : "\" ");
+  luaL_addstring(&message, encoder->problem);
+  luaL_pushresult(&message);
+  return 2;
+}
+
+static int encode(lua_State *L) {
+  ls_encoder encoder;
+  begin(&encoder, L, NULL, (size_t)luaL_optnumber(L, 2, LARGEST_TEXT));
+  encoder.depth = (int)lua_tointeger(L, 4);
+  const char *outer = lua_tostring(L, 3);
+  lua_pushvalue(L, 1);
+  if (!encode_within_limit(&encoder, NULL, NULL)) return push_failure(&encoder, outer);
+  lua_pushlstring(L, encoder.out->open, ls_arena_open_length(encoder.out));
+  return 1;
+}
+
+/* Adds the value on top as a result. A string goes as its bytes. */
+static bool add_result(ls_encoder *encoder, ls_cursor *cursor, const char *text,
+                       const ls_node *node) {
+  if (lua_type(encoder->L, -1) != LUA_TSTRING) {
+    if (!encode_within_limit(encoder, text, node)) return false;
+    ls_cursor_commit(cursor, LS_JSON);
+    return true;
+  }
+  size_t length;
+  const char *string = lua_tolstring(encoder->L, -1, &length);
+  if (length > encoder->max_length) return false;
+  ls_arena_put(encoder->out, string, length);
+  ls_cursor_commit(cursor, LS_TEXT);
+  return true;
+}
+
+static int emit(lua_State *L) {
+  ls_cursor *cursor = cursor_argument(L);
+  ls_encoder encoder;
+  begin(&encoder, L, ls_cursor_output(cursor), cursor->max_message);
+  lua_settop(L, 2);
+  if (!add_result(&encoder, cursor, NULL, NULL)) return push_failure(&encoder, NULL);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int emit_each(lua_State *L) {
+  ls_cursor *cursor = cursor_argument(L);
+  ls_encoder encoder;
+  begin(&encoder, L, ls_cursor_output(cursor), cursor->max_message);
+  lua_settop(L, 3);
+  lua_pushvalue(L, 2);
+  ls_shape shape;
+  if (!ls_find_shape(&encoder, &shape)) return push_failure(&encoder, NULL);
+  lua_pushnil(L);
+  if (!shape.is_list && lua_next(L, 2)) {
+    return push_problem(L, ls_slice_of("the result must be a list, but it has named fields"));
+  }
+
+  uint32_t count_before = cursor->out->count;
+  const ls_node *element = shape.node ? shape.node + 1 : NULL;
+  for (uint32_t position = 1; position <= shape.length; position++) {
+    if (element && element == shape.node + shape.node->span) element = NULL;
+    lua_settop(L, 3);
+    lua_rawgeti(L, 2, (int)position);
+    bool skipped = lua_isnil(L, -1) || lua_rawequal(L, -1, 3);
+    if (!skipped && !add_result(&encoder, cursor, shape.text, element)) {
+      cursor->out->count = count_before;
+      return push_failure(&encoder, lua_pushfstring(L, "%d", (int)position));
+    }
+    if (element) element += element->span;
+  }
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+/* ---- Copies ---- */
+
+/* A copy points to the decoded table itself, so that a chain of copies needs one look-up. */
+static void inherit_provenance(lua_State *L, int table, int copy) {
+  lua_pushvalue(L, copy);
+  lua_pushvalue(L, table);
+  lua_rawget(L, LS_PROVENANCE);
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 2);
+    return;
+  }
+  if (lua_type(L, -1) == LUA_TUSERDATA) {
+    lua_pop(L, 1);
+    lua_pushvalue(L, table);
+  }
+  lua_rawset(L, LS_PROVENANCE);
+}
+
+/* Replaces the table on top by a deep copy. `room` is how many more values may be copied. */
+static bool replace_by_copy(lua_State *L, int depth, ptrdiff_t *room) {
+  if (depth == LS_MAX_DEPTH) return false;
+  lua_checkstack(L, 8);
+  int table = lua_gettop(L);
+  int count = 0;
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) count++;
+  *room -= count;
+  if (*room < 0) return false;
+  int length = LS_MIN((int)lua_objlen(L, table), count);
+  lua_createtable(L, length, count - length);
+  inherit_provenance(L, table, table + 1);
+  for (lua_pushnil(L); lua_next(L, table);) {
+    if (lua_istable(L, -1) && !replace_by_copy(L, depth + 1, room)) return false;
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+    lua_rawset(L, table + 1);
+  }
+  lua_replace(L, table);
+  return true;
+}
+
+static int copy(lua_State *L) {
+  ptrdiff_t room = lua_tointeger(L, 2);
+  lua_settop(L, 1);
+  return replace_by_copy(L, 0, &room) ? 1 : 0;
+}
+
+/* ---- The module ---- */
+
+static int free_state(lua_State *L) {
+  ls_value_state *state = lua_touserdata(L, 1);
+  ls_index_free(&state->index);
+  ls_arena_free(&state->text);
+  ls_arena_free(&state->scratch);
+  ls_name_set_free(&state->keys);
+  free(state->entries);
+  return 0;
+}
+
+/* Takes the upvalues after LS_STATE, and returns the functions. */
+static int bind(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"decode", decode},       {"load", load}, {"encode", encode}, {"emit", emit},
+      {"emit_each", emit_each}, {"copy", copy}, {NULL, NULL},
+  };
+  lua_settop(L, 3);
+  memset(lua_newuserdata(L, sizeof(ls_value_state)), 0, sizeof(ls_value_state));
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, free_state);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  lua_insert(L, 1);
+  lua_newtable(L);
+  lua_insert(L, 1);
+  luaL_setfuncs(L, functions, 4);
+  return 1;
+}
+
+int ls_open_values(lua_State *L) {
+  lua_createtable(L, 0, 2);
+  lua_pushcfunction(L, bind);
+  lua_setfield(L, -2, "bind");
+  lua_pushlightuserdata(L, NULL);
+  lua_setfield(L, -2, "null");
+  return 1;
+}

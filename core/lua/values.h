@@ -1,0 +1,80 @@
+/* JSON to Lua values and back, on the Lua C API: only it can make tables at this speed for
+ * documents of any shape. Errors are returned, never raised through these frames. */
+#pragma once
+
+#include <lauxlib.h>
+
+#include "codec/json_index.h"
+
+/* The upvalues of every function in the module. */
+#define LS_STATE lua_upvalueindex(1)
+/* Weak keys. A decoded table maps to its ls_original, a copy to the table that it copies, and one
+ * that ls.array marked to true. So identity, never its place, says what a table came from. */
+#define LS_PROVENANCE lua_upvalueindex(2)
+/* Functions: digits to a big integer, and cdata to its digits or nil. */
+#define LS_BIG_FROM_DIGITS lua_upvalueindex(3)
+#define LS_DIGITS_OF lua_upvalueindex(4)
+
+typedef struct {
+  const void *address;
+  uint32_t node;
+} ls_decoded_table;
+
+/* A decoded value's own copy of its text and nodes, which lives as long as any of its tables. */
+typedef struct {
+  const char *text; /* what the nodes' offsets count from; only the value's own part is there */
+  const ls_node *nodes;
+  ls_decoded_table *tables;
+  uint32_t table_count;
+  uint32_t next_table; /* a guess at the one that will be asked for */
+  bool sorted;         /* by address; else in the order of the text */
+} ls_original;
+
+/* One key of a table that is being encoded, with its value. */
+typedef struct {
+  ls_slice key;
+  ls_slice string;
+  double number;
+  const ls_node *member; /* the original member with that key, or null */
+  int type;              /* Lua's */
+} ls_entry;
+
+/* Working memory of one Lua state. Nothing in it lasts beyond a call. */
+typedef struct {
+  ls_index index;
+  ls_arena text, scratch;
+  ls_name_set keys;
+  ls_entry *entries;
+  size_t entry_count, entry_capacity;
+} ls_value_state;
+
+/* Pushes the value of a node. */
+void ls_push_value(lua_State *L, ls_index *index, const ls_node *node);
+
+typedef struct {
+  lua_State *L;
+  ls_value_state *state;
+  ls_arena *out;
+  size_t max_length;
+  int depth;
+
+  const char *problem;             /* set by a failure */
+  ls_slice path[LS_MAX_DEPTH + 1]; /* to the field at fault, inmost first */
+  int path_length;
+} ls_encoder;
+
+/* Appends the value on top of the stack, which stays there. `node` is where it stood in `text`
+ * when it was decoded, or null: an unchanged scalar keeps that spelling. */
+bool ls_encode(ls_encoder *encoder, const char *text, const ls_node *node);
+
+/* How the table on top of the stack is written. */
+typedef struct {
+  const char *text;
+  const ls_node *node; /* what it was decoded from, or null */
+  bool is_list;
+  uint32_t length; /* of a list */
+} ls_shape;
+
+bool ls_find_shape(ls_encoder *encoder, ls_shape *shape);
+
+int ls_open_values(lua_State *L);

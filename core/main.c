@@ -1,0 +1,26 @@
+#include <locale.h>
+#include <malloc.h>
+#include <signal.h>
+
+#include "engine/loop.h"
+#include "lua/state.h"
+
+/* A handler that does nothing, unlike SIG_IGN, is not passed on to programs that scripts run. */
+static void leave_to_errno(int signal_number) { (void)signal_number; }
+
+int main(int argc, char **argv) {
+  (void)argc;
+  signal(SIGPIPE, leave_to_errno);
+  signal(SIGXFSZ, leave_to_errno);
+  setlocale(LC_CTYPE, "C.UTF-8"); /* libarchive gives names in this character set */
+#ifdef M_MMAP_THRESHOLD
+  /* Batches come and go quickly: keep their memory, or each would fault its pages in again. */
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+#endif
+
+  ls_context context = {.loop = ls_loop_new()};
+  int status = ls_lua_run("luastream.cli.main", &context, argv + 1);
+  ls_loop_free(context.loop);
+  return status;
+}
