@@ -1,0 +1,88 @@
+--- The command line, as a request for a worker.
+local schema = require "luastream.schema"
+
+local arguments = {}
+
+arguments.HELP = [[
+usage: luastream [--threads N] PIPELINE.lua [ARG...]   run a pipeline
+       luastream [--threads N] -e CODE [ADDRESS...]    edit each doc, to stdout
+       luastream check PIPELINE.lua [ARG...]           validate it and print its plan
+       luastream test [SPEC...]                        run busted specs
+
+  -e CODE        Lua that changes `doc`; `return ls.drop` drops it, and `return VALUE`
+                 replaces it. An ADDRESS is a file, a glob, or - for stdin (the default).
+  --threads N    Lua threads (default 1); the order of the output is kept
+  --until-end    end once the sources have given what they hold now, as files always do
+  --help, --version
+
+SIGINT and SIGTERM finish what is in flight; a second one ends at once.
+Exit status: 0 done, 1 a message or a connector failed, 2 the command or script is wrong.
+]]
+
+local OPTIONS = { "--threads", "--until-end", "--help", "--version", "-e" }
+
+--- The code starts on the first line, so that errors name its own lines.
+local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({ ... }, '
+  .. "function(doc, msg) do %s\nend return doc end)"
+
+---@param path string
+---@return string
+local function read_script(path)
+  local file, problem = io.open(path, "rb")
+  local source
+  if file then
+    source, problem = file:read "*a"
+    problem = problem and ("%s: %s"):format(path, problem)
+    file:close()
+  end
+  if source then return source end
+  local hint = path:find "^%a+$" and "; the commands are check and test" or ""
+  error(("cannot read the script %s%s"):format(problem, hint), 0)
+end
+
+---@param text string?
+---@return integer
+local function thread_count(text)
+  local count = text and text:find "^%d+$" and tonumber(text) or 0
+  return count >= 1 and count <= 256 and count or error("--threads needs a number from 1 to 256", 0)
+end
+
+--- Raises a message if the words are wrong.
+---@param words string[]
+---@return luastream.Request|{ command: "help"|"version" }
+function arguments.parse(words)
+  local request, code, rest, at = { command = "run" }, nil, {}, 0
+  local function take()
+    at = at + 1
+    return words[at]
+  end
+  for word in take do
+    if word == "--help" or word == "-h" then return { command = "help" } end
+    if word == "--version" then return { command = "version" } end
+    if word == "--threads" or word:find "^%-%-threads=" then
+      request.threads = thread_count(word:match "=(.*)" or take())
+    elseif word == "-e" then
+      code = code and error("-e may be given only once", 0) or take() or error("-e needs Lua code", 0)
+    elseif word:find "^%-." and word ~= "--" and word ~= "--until-end" then
+      error(("unknown option %s; %s"):format(word:match "^[^=]*", schema.suggest(word:match "^[^=]*", OPTIONS)), 0)
+    elseif word == "check" and request.command == "run" and not code then
+      request.command = word
+    elseif word == "test" and request.command == "run" and not code then
+      return { command = word, arguments = { unpack(words, at + 1) } }
+    elseif word ~= "--until-end" then
+      -- After a script's path, or `--`, nothing is an option of ours.
+      if word ~= "--" then rest[#rest + 1] = word end
+      if word == "--" or not code then
+        table.move(words, at + 1, #words, #rest + 1, rest)
+        break
+      end
+    end
+  end
+
+  request.name = code and "-e" or table.remove(rest, 1) or error("give a pipeline script, or -e CODE", 0)
+  request.source = code and ONE_LINER:format(code) or read_script(request.name)
+  request.arguments = rest
+  return request
+end
+
+return arguments

@@ -1,0 +1,61 @@
+--- The progress line and the closing summary, for a person at a terminal.
+local C = require("luastream.core").C
+local ffi = require "ffi"
+local log = require "luastream.library.log"
+local tally = require "luastream.engine.tally"
+
+---@class luastream.Progress
+---@field private job any
+---@field private started number
+local Progress = {}
+Progress.__index = Progress
+
+---@param job any
+---@return luastream.Progress
+function Progress.new(job) return setmetatable({ job = job, started = C.ls_clock() }, Progress) end
+
+--- Such as 1,234,567.
+---@param number number
+---@return string
+local function grouped(number)
+  if number % 1 ~= 0 then return tostring(number) end
+  return (("%.0f"):format(number):reverse():gsub("%d%d%d", "%0,"):reverse():gsub("^(%-?),", "%1"))
+end
+
+---@private
+---@param name luastream.Tally
+---@return number
+function Progress:count(name) return tally.add(name, 0, self.job) end
+
+---@private
+---@return string
+function Progress:rate() return grouped(math.floor(self:count "read" / (C.ls_clock() - self.started))) .. "/s" end
+
+function Progress:show()
+  local total = self:count "bytes_total"
+  local percent = total > 0 and total < math.huge and ("%d%%, "):format(math.min(self:count "bytes_done" / total, 1) * 100)
+  io.stderr:write(
+    ("%s%s%s read, %s, %s failed"):format(log.CLEAR_LINE, percent or "", grouped(self:count "read"), self:rate(), grouped(self:count "failed"))
+  )
+end
+
+function Progress:summarise()
+  local letters = self:count "dead_lettered"
+  log.report(("%s read, %s delivered, %s failed%s in %.2f s (%s)"):format(
+    grouped(self:count "read"),
+    grouped(self:count "delivered"),
+    grouped(self:count "failed"),
+    letters > 0 and (" (%s dead-lettered)"):format(grouped(letters)) or "",
+    C.ls_clock() - self.started,
+    self:rate()
+  ))
+  for n = 0, math.huge do
+    if C.ls_job_counter_name(self.job, n) == nil then break end
+    local name = ffi.string(C.ls_job_counter_name(self.job, n))
+    if name:sub(1, #tally.PREFIX) ~= tally.PREFIX then
+      log.report(("%s: %s"):format(name, grouped(C.ls_counter_add(C.ls_job_counter(self.job, name), 0))))
+    end
+  end
+end
+
+return Progress

@@ -1,0 +1,169 @@
+--- Files and standard output.
+local Writer = require "luastream.engine.writer"
+local core = require "luastream.core"
+local ffi = require "ffi"
+local files = require "luastream.connectors.files"
+local log = require "luastream.library.log"
+local schema = require "luastream.schema"
+local script = require "luastream.script"
+local tally = require "luastream.engine.tally"
+
+local C = core.C
+
+local STDOUT, STDERR, EPIPE = 1, 2, 32
+local COMPRESSIONS = { gz = C.LS_GZIP, zst = C.LS_ZSTD }
+
+--- Nodes that write to one file share one of these.
+---@class luastream.Destination
+---@field path string
+---@field status luastream.FileStatus
+---@field descriptor integer? stdout or stderr, if it is one of those
+---@field options table
+---@field manner string? how it is written
+---@field writer luastream.Writer?
+
+local file_sink = {
+  options = {
+    schema.choice("format", {
+      values = { "json", "csv", "text", "bytes" },
+      doc = "by default CSV for `.csv` and `.tsv`; else a string that a step made is written as it is, and anything else as JSON",
+    }),
+    schema.boolean("append", {
+      default = false,
+      doc = "add to the file, syncing before a message counts as done, instead of replacing it at the end",
+    }),
+    schema.names("columns", { doc = "the fields that become CSV columns; by default those of the first message" }),
+    schema.character("separator", { doc = "between CSV cells; by default a comma, or a tab for `.tsv`" }),
+  },
+}
+
+---@param owner string
+---@param address string
+---@param options table
+---@return luastream.Endpoint
+function file_sink.declare(owner, address, options)
+  local content, compression = files.extensions(address)
+  local has_cells = content == "csv" or content == "tsv" or options.columns
+  options.format = options.format or has_cells and "csv" or "lines"
+  if options.format == "csv" then
+    options.separator = options.separator or content == "tsv" and "\t" or ","
+  elseif options.columns or options.separator then
+    script.fail('%s: columns and separator need format = "csv"', owner)
+  end
+  options.compression = COMPRESSIONS[compression] or C.LS_PLAIN
+  return { connector = file_sink, address = address, options = options, label = address == "-" and "stdout" or address }
+end
+
+---@param destination luastream.Destination
+---@return string
+local function manner(destination)
+  local options = destination.options
+  local appends = options.append or destination.descriptor or destination.status.type == C.LS_SPECIAL
+  return table.concat({ options.format, appends and "append" or "", options.separator or "", unpack(options.columns or {}) }, "\n")
+end
+
+--- Takes the columns and the separator from the CSV file that rows are to be appended to.
+---@param destination luastream.Destination
+---@param where string?
+local function adopt_header(destination, where)
+  local options, path = destination.options, destination.path
+  local names, separator = require("luastream.library.read").csv_header(path)
+  if not names[1] then script.fail_at(where, "cannot append to %s: it has no CSV header", path) end
+  if options.columns and table.concat(options.columns, "\n") ~= table.concat(names, "\n") then
+    script.fail_at(where, "cannot append to %s: its header has other columns", path)
+  end
+  options.found_columns, options.separator = names, names[2] and separator or options.separator
+end
+
+--- Finds the file, and refuses one that is an input, or is written in another way too.
+---@param endpoint luastream.Endpoint
+---@param where string?
+---@param claims { inputs: table<string, string>, outputs: table<string, luastream.Destination> }
+function file_sink.check(endpoint, where, claims)
+  local address = endpoint.address
+  local status = files.status(address == "-" and STDOUT or address)
+  if status.type == C.LS_DIRECTORY then script.fail_at(where, "cannot write to %s: it is a folder", address) end
+  if claims.inputs[status.identity] then
+    script.fail_at(where, "%s is also the input %s; write to another file", endpoint.label, claims.inputs[status.identity])
+  end
+  local destination = { path = files.resolve(address), status = status, options = endpoint.options }
+  if address == "-" or address == "/dev/stdout" then
+    destination.descriptor = STDOUT
+  elseif address == "/dev/stderr" then
+    destination.descriptor = STDERR
+  elseif status.type == C.LS_SPECIAL then
+    destination.path = address
+  end
+
+  local name = destination.descriptor or status.identity or destination.path
+  local earlier = claims.outputs[name]
+  if earlier and earlier.manner ~= manner(destination) then
+    script.fail_at(where, "%s is written twice, in different ways", endpoint.label)
+  end
+  destination.manner = manner(destination)
+  claims.outputs[name] = earlier or destination
+  endpoint.destination = claims.outputs[name]
+  local extends_csv = endpoint.options.append and endpoint.options.format == "csv" and status.size > 0
+  if extends_csv and not earlier and not destination.descriptor then adopt_header(destination, where) end
+end
+
+--- Moves a finished file into place, or says where an unfinished one is.
+---@param label string
+---@param partial string
+---@param path string
+---@param complete boolean
+---@param job luastream.Job
+local function conclude(label, partial, path, complete, job)
+  if complete and C.ls_file_publish(partial, path) == 0 then return end
+  if complete then job:fail(("cannot replace %s: %s"):format(label, core.strerror())) end
+  if files.status(partial).size == 0 then return os.remove(partial) end
+  local fate = files.status(path).type == C.LS_MISSING and "was not written" or "is unchanged"
+  log.report(("%s %s; the partial output is in %s"):format(label, fate, partial))
+end
+
+--- Hidden, so that no glob takes it for an input.
+---@param path string
+---@return string
+local function partial_path(path)
+  local folder, name = files.split(path)
+  return ("%s/.%s.%s.partial"):format(folder, name:sub(1, 200), require "luastream.library.uuid"():sub(1, 8))
+end
+
+---@param endpoint luastream.Endpoint
+---@param job luastream.Job
+---@return luastream.Writer?
+---@return string? problem
+function file_sink.open(endpoint, job)
+  local destination, label = endpoint.destination --[[@as luastream.Destination]], endpoint.label
+  if destination.writer then return destination.writer end
+  local options, path, partial = destination.options, destination.path, nil
+  local how = ffi.new "ls_file_sink_options" --[[@as any]]
+  how.compression, how.newlines = options.compression, options.format ~= "bytes"
+  if destination.descriptor then
+    how.descriptor = C.ls_descriptor_copy(destination.descriptor)
+  elseif destination.status.type == C.LS_SPECIAL then
+    how.descriptor = C.ls_file_append(path, false)
+  elseif options.append then
+    how.sync_each = true
+    how.descriptor = C.ls_file_append(path, how.newlines and options.compression == C.LS_PLAIN)
+  else
+    how.sync_close, partial = true, partial_path(path)
+    how.descriptor = C.ls_file_create(partial, path)
+  end
+  if how.descriptor < 0 then return nil, ("cannot write to %s: %s"):format(label, core.strerror()) end
+  tally.add("terminals", C.isatty(how.descriptor))
+
+  local formatter = options.format == "lines" and {} or require("luastream.connectors.write_formats")[options.format](options)
+  local writer = Writer.new(formatter, function(errno)
+    if errno == EPIPE and destination.descriptor == STDOUT then return job:abort() end
+    job:fail(("cannot write to %s: %s"):format(label, core.strerror(errno)))
+  end)
+  writer.handle = C.ls_file_sink(core.context.job, writer.port, how)
+  function writer.conclude(_, complete)
+    if partial then conclude(label, partial, path, complete, job) end
+  end
+  destination.writer = writer
+  return writer
+end
+
+return file_sink

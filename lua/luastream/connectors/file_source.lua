@@ -1,0 +1,79 @@
+--- Files, globs and standard input.
+local core = require "luastream.core"
+local files = require "luastream.connectors.files"
+local formats = require "luastream.connectors.read_formats"
+local script = require "luastream.script"
+local tally = require "luastream.engine.tally"
+
+local C = core.C
+
+local file_source = {
+  options = formats.options { "json", "csv", "text", "bytes", "dead_letter" },
+}
+
+---@param address string
+---@param options table
+---@return luastream.Endpoint
+function file_source.declare(_, address, options)
+  formats.to_c(options)
+  return { connector = file_source, address = address, options = options, label = address == "-" and "stdin" or address }
+end
+
+--- A name that exists is a file, even if it looks like a pattern.
+---@param address string
+---@param where string?
+---@return string[]
+local function find(address, where)
+  local status = files.status(address)
+  if address == "-" or status.type == C.LS_REGULAR or status.type == C.LS_SPECIAL then return { address } end
+  if status.type == C.LS_DIRECTORY then
+    script.fail_at(where, '%s is a folder; to read its files, write "%s/*"', address, (address:gsub("/$", "")))
+  end
+  if not address:find "[*?[{]" then script.fail_at(where, "cannot read %s: %s", address, status.problem) end
+  local ok, paths = pcall(files.glob, address)
+  if not ok then script.fail_at(where, "%s", paths) end
+  return paths[1] and paths or script.fail_at(where, "no file matches %s", address)
+end
+
+--- Finds the files, and notes them as inputs.
+---@param endpoint luastream.Endpoint
+---@param where string?
+---@param claims { inputs: table<string, string>, stdin: boolean? }
+function file_source.check(endpoint, where, claims)
+  endpoint.files, endpoint.replayable, endpoint.size = {}, true, 0
+  for _, address in ipairs(endpoint.addresses or { endpoint.address }) do
+    local found = find(address, where)
+    table.move(found, 1, #found, #endpoint.files + 1, endpoint.files)
+  end
+  for _, path in ipairs(endpoint.files) do
+    if path == "-" and claims.stdin then
+      script.fail_at(where, "stdin can be read only once; use one stream twice instead")
+    end
+    claims.stdin = claims.stdin or path == "-"
+    local status = files.status(path == "-" and 0 or path)
+    if status.type == C.LS_REGULAR then claims.inputs[status.identity] = path == "-" and "stdin" or path end
+    endpoint.replayable = endpoint.replayable and status.type ~= C.LS_SPECIAL
+    endpoint.size = endpoint.size + status.size
+  end
+end
+
+---@param endpoint luastream.Endpoint
+---@param job any the budget to charge, or nil
+---@return any reader
+function file_source.reader(endpoint, job)
+  return C.ls_reader_of_files(job, formats.to_c(endpoint.options), core.strings(endpoint.files), #endpoint.files)
+end
+
+---@param node luastream.Node
+---@param port luastream.Port
+---@return any handle
+---@return fun() stop
+function file_source.start(node, port)
+  local job, endpoint = core.context.job, node.source --[[@as luastream.Endpoint]]
+  tally.add("bytes_total", endpoint.replayable and endpoint.size or math.huge)
+  tally.add("terminals", endpoint.files[1] == "-" and C.isatty(0) or 0)
+  local handle = C.ls_file_source(job, port, node.id, file_source.reader(endpoint, job))
+  return handle, function() C.ls_source_stop(handle) end
+end
+
+return file_source

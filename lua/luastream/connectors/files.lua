@@ -1,0 +1,107 @@
+--- Paths, globs and the identity of files.
+local core = require "luastream.core"
+local ffi = require "ffi"
+
+local C = core.C
+
+---@class luastream.FileStatus
+---@field type integer an `ls_file_type`
+---@field size number
+---@field identity string? the same for every name of one file
+---@field problem string? why it is missing
+
+local files = {}
+
+local MOST_FOLDER_DEPTH = 32
+
+--- Looks at a path, or at an open descriptor.
+---@param file string|integer
+---@return luastream.FileStatus
+function files.status(file)
+  local status = ffi.new "ls_file_status" --[[@as any]]
+  if (type(file) == "number" and C.ls_descriptor_stat or C.ls_file_stat)(file, status) ~= 0 then
+    return { type = C.LS_MISSING, size = 0, problem = core.strerror() }
+  end
+  return { type = status.type, size = status.size, identity = ("%s:%s"):format(status.device, status.inode) }
+end
+
+--- The path without links, as far as it exists.
+---@param path string
+---@return string
+function files.resolve(path)
+  local resolved = C.realpath(path, nil)
+  if resolved ~= nil then
+    path = ffi.string(resolved)
+    C.free(resolved)
+    return path
+  end
+  local folder, name = files.split(path)
+  return folder == path and path or files.resolve(folder):gsub("/$", "") .. "/" .. name
+end
+
+---@param path string
+---@return string folder
+---@return string name
+function files.split(path)
+  local folder, name = path:match "^(.*)/([^/]*)$"
+  return folder == "" and "/" or folder or ".", name or path
+end
+
+--- The extension that says what a file holds, in lower case, and the one that compresses it.
+---@param path string
+---@return string? content
+---@return string? compression
+function files.extensions(path)
+  local name = path:lower()
+  local compression = name:match "%.(gz)$" or name:match "%.(zst)$"
+  return name:sub(1, compression and -#compression - 2 or -1):match "%.(%w+)$", compression
+end
+
+---@param pattern string
+---@return string[] paths folders end with a slash
+local function glob_once(pattern)
+  local length = ffi.new "uint32_t[1]"
+  local text = C.ls_glob(pattern, length)
+  if text == nil then error(("a folder of %s cannot be read: %s"):format(pattern, core.strerror()), 0) end
+  local paths = {}
+  for path in ffi.string(text, length[0]):gmatch "%Z+" do
+    paths[#paths + 1] = path
+  end
+  C.free(text)
+  return paths
+end
+
+--- Adds the files that match to `found`. `**/` stands for any depth of folders.
+---@param pattern string
+---@param found table<string, true>
+local function glob_into(pattern, found)
+  local above, below = ("/" .. pattern):match "^(.-/)%*%*/(.*)$"
+  if not above then
+    for _, path in ipairs(glob_once(pattern)) do
+      found[path] = path:sub(-1) ~= "/" or nil
+    end
+    return
+  end
+  above = above:sub(2)
+  for _ = 0, MOST_FOLDER_DEPTH do
+    glob_into(above .. below, found)
+    above = above .. "*/"
+    if not glob_once(above)[1] then return end
+  end
+  error(("%s goes more than %d folders deep; is there a loop of links?"):format(pattern, MOST_FOLDER_DEPTH), 0)
+end
+
+--- The files that match, in the order of their names' bytes.
+---@param pattern string
+---@return string[]
+function files.glob(pattern)
+  local found, paths = {}, {}
+  glob_into((pattern:gsub("/%*%*$", "/**/*")), found)
+  for path in pairs(found) do
+    paths[#paths + 1] = path
+  end
+  table.sort(paths)
+  return paths
+end
+
+return files

@@ -1,0 +1,126 @@
+--- Failed records: making them, and telling handlers and people about them.
+local core = require "luastream.core"
+local ffi = require "ffi"
+local message = require "luastream.engine.message"
+local plan = require "luastream.plan"
+
+local C = core.C
+
+--- What a handler is told.
+---@class luastream.Error
+---@field kind "decode"|"rejected"|"error"|"sink"
+---@field message string
+---@field step string
+---@field where string?
+
+local KINDS = {
+  [C.LS_DECODE] = "decode",
+  [C.LS_REJECTED] = "rejected",
+  [C.LS_ERROR] = "error",
+  [C.LS_REFUSED] = "sink",
+}
+
+local failures = {
+  --- How many ways through merges one handler can tell apart.
+  MOST_ROUTES = 512,
+}
+
+local draft, anchors = ffi.new "ls_failure", {}
+
+--- An `ls_failure` for C to copy, valid until the next call.
+---@param kind integer
+---@param step integer the node's id
+---@param text string
+---@param where string?
+---@return any
+function failures.draft(kind, step, text, where)
+  anchors.text, anchors.where = text, where
+  draft.kind, draft.step = kind, step
+  draft.message.data, draft.message.length = text, #text
+  draft.where.data, draft.where.length = where, where and #where or 0
+  return draft
+end
+
+--- Gives the failures that C found, which name no step, to the node that was reading.
+---@param batch luastream.Batch
+---@param node luastream.Node
+function failures.blame(batch, node)
+  for i = 0, batch.failures > 0 and batch.count - 1 or -1 do
+    local failure = batch.records[i].failure
+    if failure ~= nil and failure.step == 0 then ffi.cast("ls_failure *", failure).step = node.id end
+  end
+end
+
+---@param record luastream.Record
+---@return luastream.Error
+function failures.error_of(record)
+  local failure = record.failure
+  local node = plan.nodes[failure.step]
+  return {
+    kind = KINDS[failure.kind],
+    message = ffi.string(failure.message.data, failure.message.length),
+    step = node.name,
+    where = core.text(failure.where) or node.where,
+  }
+end
+
+--- Such as "orders.tar.gz entry a.json line 3".
+---@param record luastream.Record
+---@return string
+function failures.place_of(record)
+  local position = message.position(record)
+  local words = { position.path == "-" and "stdin" or position.path }
+  if position.entry then words[#words + 1] = "entry " .. position.entry end
+  if position.line then
+    words[#words + 1] = ("%s %d"):format(words[1] and "line" or "message", position.line)
+  end
+  return words[1] and table.concat(words, " ") or "a message"
+end
+
+--- The first line of a report: which step failed on what.
+---@param record luastream.Record
+---@param err luastream.Error
+---@return string
+function failures.headline(record, err)
+  local what = err.kind == "decode" and "cannot decode"
+    or err.kind == "sink" and "the sink refused"
+    or ('step "%s" %s'):format(err.step, err.kind == "rejected" and "rejected" or "failed on")
+  return ("%s%s %s"):format(err.where and err.where .. ": " or "", what, failures.place_of(record))
+end
+
+--- The record as it entered the guarded steps.
+---@param record luastream.Record
+---@return luastream.Record
+local function origin_of(record) return record.origin ~= nil and record.origin or record end
+
+--- Equal for the records that came of one message by one way.
+---@param record luastream.Record
+---@param route? integer
+---@return number
+function failures.family(record, route)
+  -- No two records overlap, so an address has a record's size of room after it for the route.
+  local address = tonumber(ffi.cast("intptr_t", origin_of(record))) --[[@as number]]
+  return address + ((route or 0) + record.route) / 16
+end
+
+--- Lists each message that a failed record stands for, as it entered the guarded steps: itself, or
+--- each part of a batch. One that is in `seen` is passed over, and the others are added to it.
+---@param record luastream.Record
+---@param seen table<number, true>
+---@param found? { record: luastream.Record, route: integer }[]
+---@param route? integer
+---@return { record: luastream.Record, route: integer }[] found
+function failures.origins(record, seen, found, route)
+  local family, origin = failures.family(record, route), origin_of(record)
+  found, route = found or {}, (route or 0) + record.route
+  if seen[family] then return found end
+  seen[family] = true
+  if not origin.gathered then found[#found + 1] = { record = origin, route = route } end
+  for i = 0, origin.gathered and origin.envelope.part_count - 1 or -1 do
+    local part = origin.envelope.parts + i
+    if part.failure == nil then failures.origins(part, seen, found, route) end
+  end
+  return found
+end
+
+return failures

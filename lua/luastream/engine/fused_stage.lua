@@ -1,0 +1,93 @@
+--- Drives a stage's fused loop over batches, here or on the job's other threads.
+local C = require("luastream.core").C
+local Window = require "luastream.engine.window"
+local batches = require "luastream.engine.batches"
+local failures = require "luastream.engine.failures"
+local settings = require "luastream.settings"
+local tally = require "luastream.engine.tally"
+
+--- Batches that each thread may have waiting, so that none idles while the first is busy.
+local BATCHES_PER_THREAD = 4
+
+local fused_stage = {}
+
+---@param stage luastream.Stage
+---@param batch luastream.Batch
+local function new_cursor(stage, batch)
+  local cursor = C.ls_cursor_new(batch, settings.max_message)
+  cursor.guarded = stage.guarded
+  cursor.stop_at_failure = not stage.guarded or stage.consumes
+  return cursor
+end
+
+--- Emits what the cursor has made and goes on until its batch is used up, or the stage closes.
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param cursor luastream.Cursor
+---@param advance fun(): table? moves the cursor
+---@param deliver fun(out: luastream.Batch, notes: table)
+local function work_through(job, stage, cursor, advance, deliver)
+  local counted, whole = 0, true
+  repeat
+    local notes, out = advance(), cursor.out
+    if stage.closed then
+      job:discard(stage, out)
+      whole = false
+      break
+    end
+    if stage.reads then
+      failures.blame(out, stage.reads)
+      local is_fresh = stage.reads.source and cursor["in"].records[0].envelope.attempt == 1
+      if is_fresh then tally.add("read", cursor.visited - counted) end
+    end
+    if stage.consumes then tally.add("delivered", cursor.consumed) end
+    counted, cursor.consumed = cursor.visited, 0
+    -- With no handler below, nothing after a failure may have an effect.
+    local doomed = out.failures > 0 and not stage.guarded
+    stage.closed = doomed
+    deliver(out, notes or {})
+  until doomed or not C.ls_cursor_has_more(cursor) or job:gives_up(stage)
+  local batch = cursor["in"]
+  whole = whole and not C.ls_cursor_has_more(cursor)
+  C.ls_cursor_free(cursor)
+  if whole then return C.ls_batch_settle(batch) end
+  job:discard(stage, batch)
+end
+
+--- Runs the loop on this thread, and gives `deliver` each batch of results with its notes.
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param emit luastream.Emit takes markers
+---@param deliver fun(out: luastream.Batch, notes: table)
+---@return luastream.Emit
+function fused_stage.here(job, stage, emit, deliver)
+  return function(batch)
+    if batch.mark ~= C.LS_DATA then return emit(batch) end
+    local cursor = new_cursor(stage, batch)
+    work_through(job, stage, cursor, function() return stage.loop:advance(cursor) end, deliver)
+  end
+end
+
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param emit luastream.Emit
+---@return luastream.Emit
+function fused_stage.open(job, stage, emit)
+  local function deliver(out) batches.pass_on(emit, out) end
+  local pool = job.pool
+  if not pool or stage.stateful then return fused_stage.here(job, stage, emit, deliver) end
+
+  local window = Window.new(emit, pool.size * BATCHES_PER_THREAD)
+  return function(batch)
+    if batch.mark ~= C.LS_DATA then return window:pass(batch) end
+    local lane, cursor = batch.lane, new_cursor(stage, batch)
+    ---@type fun()?
+    local await = pool:lend(stage, cursor)
+    local function advance()
+      await = (await or pool:lend(stage, cursor))()
+    end
+    window:add(lane, function() work_through(job, stage, cursor, advance, deliver) end)
+  end
+end
+
+return fused_stage

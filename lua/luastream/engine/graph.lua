@@ -1,0 +1,129 @@
+--- Wires a job's stages together, from the ends of its pipelines up to their sources.
+local C = require("luastream.core").C
+local batches = require "luastream.engine.batches"
+local fused_stage = require "luastream.engine.fused_stage"
+
+--- Where a pipeline ends. The first failure to get this far stops the job, once all that came
+--- before it is on its way.
+---@param job luastream.Job
+---@param stage luastream.Stage the last
+---@return luastream.Emit
+local function ending(job, stage)
+  local node, stopped = stage.ending, false
+  local writer = job.writers[node]
+  local function deliver(batch)
+    if writer and batch.count > 0 then return writer:write(batch, "delivered") end
+    C.ls_batch_settle(batch)
+  end
+  job.open_ends = job.open_ends + 1
+
+  return function(batch)
+    if batch.mark == C.LS_END then job:reach_end() end
+    if batch.mark ~= C.LS_DATA then return C.ls_batch_settle(batch) end
+    if stopped then return C.ls_batch_abandon(batch) end
+    if writer then batch = writer:format(batch, node) end
+    if batch.failures == 0 then return deliver(batch) end
+
+    local healthy = 0
+    while batch.records[healthy].failure == nil do
+      healthy = healthy + 1
+    end
+    local before = batches.slice(batch, 0, healthy)
+    stopped = true
+    job:fail_on(batch.records + healthy)
+    C.ls_batch_abandon(batch)
+    deliver(before)
+  end
+end
+
+---@param branches luastream.Emit[]
+---@return luastream.Emit
+local function fan_out(branches)
+  return branches[2] == nil and branches[1]
+    or function(batch)
+      for _ = 2, #branches do
+        C.ls_batch_share(batch)
+      end
+      for _, branch in ipairs(branches) do
+        branch(batch)
+      end
+    end
+end
+
+--- Passes the end on when the last of a merge's inputs has ended.
+---@param emit luastream.Emit
+---@param inputs integer
+---@return luastream.Emit
+local function awaiting_all(emit, inputs)
+  return function(batch)
+    if batch.mark == C.LS_END then inputs = inputs - 1 end
+    if batch.mark == C.LS_END and inputs > 0 then return C.ls_batch_settle(batch) end
+    return emit(batch)
+  end
+end
+
+--- After a run of handlers, a message is what the next run will get.
+---@param out luastream.Batch
+---@param record luastream.Record
+local function enter_afresh(out, record)
+  local entered = C.ls_batch_add(out, record)
+  if record.failure ~= nil then return end
+  entered.origin, entered.route, entered.gathered = nil, 0, false
+  if record.envelope.attempt > 1 then
+    local envelope = C.ls_batch_envelope(out, record.envelope)
+    envelope.attempt, envelope.passed, entered.envelope = 1, 0, envelope
+  end
+end
+
+--- The way from `from` into `into`, keeping the books that handlers below need.
+---@param from luastream.Stage
+---@param into luastream.Stage
+---@param earlier_routes integer those of the inputs of `into` that come before this one
+---@param push luastream.Emit
+---@return luastream.Emit
+local function edge(from, into, earlier_routes, push)
+  if earlier_routes > 0 then
+    push = batches.per_record(push, function(out, record)
+      C.ls_batch_add(out, record).route = record.route + earlier_routes
+    end)
+  end
+  if from.handler and not into.handler and into.guarded then push = batches.per_record(push, enter_afresh) end
+  return push
+end
+
+--- Sets the function that makes the stage's instances.
+---@param job luastream.Job
+---@param stage luastream.Stage
+local function prepare(job, stage)
+  local open = stage.node and stage.node.step.build(stage, job)
+    or function(emit) return fused_stage.open(job, stage, emit) end
+  function stage.open(emit)
+    local push = open(emit)
+    return function(batch)
+      if stage.closed and batch.mark == C.LS_DATA then return job:discard(stage, batch) end
+      return push(batch)
+    end
+  end
+end
+
+--- Returns where each source's batches go.
+---@param job luastream.Job
+---@return table<luastream.Node, luastream.Emit>
+return function(job)
+  local heads, branches = {}, {}
+  for number = #job.stages, 1, -1 do
+    local stage = job.stages[number]
+    prepare(job, stage)
+    local push = stage.open(branches[stage] and fan_out(branches[stage]) or ending(job, stage))
+    if stage.inputs[2] then push = awaiting_all(push, #stage.inputs) end
+    if not stage.inputs[1] then heads[stage.reads] = push end
+
+    local routes = 0
+    for _, input in ipairs(stage.inputs) do
+      branches[input] = branches[input] or {}
+      table.insert(branches[input], 1, edge(input, stage, routes, push))
+      if stage.retried then routes = routes + (input.handler and 1 or #input.routes) end
+    end
+  end
+  return heads
+end

@@ -1,0 +1,214 @@
+--- Runs this state's tasks: coroutines that wait for time, for each other, and for events from C.
+local core = require "luastream.core"
+local ffi = require "ffi"
+
+local C, loop = core.C, core.context.loop
+
+local scheduler = {
+  --- Grows whenever a task waits.
+  turns = { count = 0 },
+}
+
+---@class luastream.Waiter
+---@field task thread? nil once it is woken
+---@field at number? when it is due
+
+---@type thread[], thread[], thread?
+local ready, paused, current = {}, {}, nil
+---@type luastream.Waiter[] a binary heap
+local timers = {}
+---@type table<integer, fun(event: any)>
+local listeners, last_token = {}, 0
+
+---@param waiter luastream.Waiter
+local function add_timer(waiter)
+  local at = #timers + 1
+  while at > 1 and timers[math.floor(at / 2)].at > waiter.at do
+    timers[at], at = timers[math.floor(at / 2)], math.floor(at / 2)
+  end
+  timers[at] = waiter
+end
+
+local function remove_first_timer()
+  local last, at = table.remove(timers), 1
+  while at * 2 <= #timers do
+    local child = at * 2
+    if child < #timers and timers[child + 1].at < timers[child].at then child = child + 1 end
+    if timers[child].at >= last.at then break end
+    timers[at], at = timers[child], child
+  end
+  if #timers > 0 then timers[at] = last end
+end
+
+---@param waiter luastream.Waiter
+local function wake(waiter)
+  ready[#ready + 1], waiter.task = waiter.task, nil
+end
+
+--- Suspends the running task until `waiter` is woken, or for `seconds` at most.
+---@param waiter luastream.Waiter
+---@param seconds? number
+local function suspend(waiter, seconds)
+  waiter.task = current
+  if seconds then
+    waiter.at = C.ls_clock() + seconds
+    add_timer(waiter)
+  end
+  coroutine.yield(suspend)
+end
+
+--- Starts a task. An error in it is a fault of ours, and ends the process.
+---@param body function
+function scheduler.spawn(body) ready[#ready + 1] = coroutine.create(body) end
+
+--- Lets events in, and other tasks run.
+function scheduler.pause() coroutine.yield() end
+
+--- Where the caller cannot yield to the scheduler (while the script loads, in a coroutine of its
+--- own, or under a C function), this blocks the thread instead.
+---@param seconds number
+function scheduler.sleep(seconds)
+  if current and coroutine.running() == current and coroutine.isyieldable() then
+    suspend({}, seconds)
+  else
+    C.ls_block(seconds)
+  end
+end
+
+---@class luastream.Condition
+---@field private waiters luastream.Waiter[]
+local Condition = {}
+Condition.__index = Condition
+
+---@return luastream.Condition
+function scheduler.condition() return setmetatable({ waiters = {} }, Condition) end
+
+---@param seconds? number the longest to wait
+function Condition:wait(seconds)
+  local waiter, waiters = {}, self.waiters
+  waiters[#waiters + 1] = waiter
+  suspend(waiter, seconds)
+  for i = 1, #waiters do -- after a time-out it is still listed
+    if waiters[i] == waiter and waiters == self.waiters then return table.remove(waiters, i) and nil end
+  end
+end
+
+--- Wakes every task that waits.
+function Condition:notify()
+  if #self.waiters == 0 then return end
+  for _, waiter in ipairs(self.waiters) do
+    wake(waiter)
+  end
+  self.waiters = {}
+end
+
+--- Given to waiting tasks in the order they came.
+---@class luastream.Lock
+---@field private held boolean
+---@field private waiters luastream.Waiter[]
+local Lock = {}
+Lock.__index = Lock
+
+---@return luastream.Lock
+function scheduler.lock() return setmetatable({ held = false, waiters = {} }, Lock) end
+
+function Lock:acquire()
+  if self.held then
+    self.waiters[#self.waiters + 1] = {}
+    suspend(self.waiters[#self.waiters])
+  end
+  self.held = true
+end
+
+function Lock:release()
+  self.held = #self.waiters > 0
+  if self.held then wake(table.remove(self.waiters, 1)) end
+end
+
+--- A first-in, first-out queue between tasks.
+---@class luastream.Queue
+---@field private items any[]
+---@field private first integer
+---@field private last integer
+---@field private filled luastream.Condition
+local Queue = {}
+Queue.__index = Queue
+
+---@return luastream.Queue
+function scheduler.queue()
+  return setmetatable({ items = {}, first = 1, last = 0, filled = scheduler.condition() }, Queue)
+end
+
+function Queue:length() return self.last - self.first + 1 end
+
+function Queue:push(item)
+  self.last = self.last + 1
+  self.items[self.last] = item
+  self.filled:notify()
+end
+
+--- Waits for the oldest item.
+function Queue:pop()
+  while self.first > self.last do
+    self.filled:wait()
+  end
+  local item = self.items[self.first]
+  self.items[self.first], self.first = nil, self.first + 1
+  return item
+end
+
+--- Makes a port whose events go to `listener`, which must not wait or keep the event.
+---@param listener fun(event: any)
+---@param token? integer 0 for this state's inbox
+---@return luastream.Port
+function scheduler.listen(listener, token)
+  if not token then
+    repeat
+      last_token = last_token % 0x7FFFFFFF + 1
+    until not listeners[last_token]
+    token = last_token
+  end
+  listeners[token] = listener
+  return ffi.new("ls_port", loop, token)
+end
+
+---@param port luastream.Port
+function scheduler.close(port) listeners[port.token] = nil end
+
+local function await_events()
+  local busy = #ready > 0 or #paused > 0
+  C.ls_loop_wait(loop, busy and 0 or timers[1] and math.max(timers[1].at - C.ls_clock(), 0) or -1)
+  while true do
+    local event = C.ls_loop_next(loop)
+    if event == nil then break end
+    local listener = listeners[event.token]
+    if listener then listener(event) end
+  end
+  while timers[1] and (not timers[1].task or timers[1].at <= C.ls_clock()) do
+    wake(timers[1])
+    remove_first_timer()
+  end
+end
+
+--- Runs tasks until `main` returns, and returns its result.
+---@param main fun(): integer
+---@return integer
+function scheduler.run(main)
+  local result
+  scheduler.spawn(function() result = main() end)
+  while true do
+    local tasks = table.move(paused, 1, #paused, #ready + 1, ready)
+    ready, paused = {}, {}
+    for _, task in ipairs(tasks) do
+      current, scheduler.turns.count = task, scheduler.turns.count + 1
+      local ok, outcome = coroutine.resume(task)
+      if not ok then error(debug.traceback(task, outcome), 0) end
+      if outcome ~= suspend and coroutine.status(task) == "suspended" then paused[#paused + 1] = task end
+    end
+    current = nil
+    if result then return result end
+    await_events()
+  end
+end
+
+return scheduler

@@ -1,0 +1,118 @@
+--- The life of a worker thread: load the script, then run the job, or help the thread that does.
+local Pool = require "luastream.engine.pool"
+local big_integer = require "luastream.json.big_integer"
+local buffer = require "string.buffer"
+local compile = require "luastream.plan.compile"
+local connectors = require "luastream.connectors"
+local core = require "luastream.core"
+local describe = require "luastream.plan.describe"
+local ffi = require "ffi"
+local log = require "luastream.library.log"
+local plan = require "luastream.plan"
+local scheduler = require "luastream.engine.scheduler"
+local script = require "luastream.script"
+local settings = require "luastream.settings"
+local shared = require "luastream.library.shared"
+
+local C, context = core.C, core.context
+
+--- What a worker is asked to do.
+---@class luastream.Request
+---@field command "run"|"check"|"test"
+---@field name string the script's path, or "-e"
+---@field source string its text
+---@field arguments string[]
+---@field threads integer?
+---@field shape string? given to helpers: the plan that they must come to
+
+local WRONG_SCRIPT = 2
+
+---@param request luastream.Request
+local function prepare_state(request)
+  -- The defaults are too small for many generated loops, and a full cache flushes every trace.
+  jit.opt.start("maxtrace=8000", "maxmcode=16384", "sizemcode=256")
+  local seed = ffi.new "uint32_t[1]"
+  C.ls_random_bytes(ffi.cast("uint8_t *", seed), 4)
+  math.randomseed(seed[0])
+  local folder = request.name:match "^(.*)/" or "."
+  package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
+  package.cpath = ("%s/?.so;%s"):format(folder, package.cpath)
+  rawset(_G, "arg", table.move(request.arguments, 1, #request.arguments, 1, { [0] = request.name }))
+  rawset(_G, "print", log.print)
+  rawset(_G, "tonumber", big_integer.tonumber)
+end
+
+--- Runs `body`, and reports an error as one in the script.
+---@return boolean ok
+---@return any result
+local function blaming_script(body, ...)
+  local ok, result = xpcall(body, script.trap, ...)
+  if not ok then
+    local text, where = script.untrap(result)
+    local is_placed = not where or text:find "^[^\n]-:%d+: "
+    log.report(is_placed and text or ("%s: %s"):format(where, text))
+  end
+  return ok, result
+end
+
+---@param request luastream.Request
+---@return luastream.Stage[]
+local function load_script(request)
+  local chunk, problem = loadstring(request.source, "@" .. request.name)
+  if not chunk then error(problem, 0) end
+  chunk(unpack(request.arguments))
+  plan.seal(request.name)
+  return compile(plan.nodes)
+end
+
+---@param request luastream.Request
+---@param stages luastream.Stage[]
+---@return integer
+local function help(request, stages)
+  if describe(plan.nodes, stages) ~= request.shape then
+    log.report(("%s: the script declared other pipelines on another thread"):format(request.name))
+    return WRONG_SCRIPT
+  end
+  local lend, done = Pool.serve(stages, context.parent), scheduler.condition()
+  scheduler.listen(function(event)
+    if event.kind == C.LS_WORK then return lend(event) end
+    done:notify()
+  end, 0)
+  C.ls_port_send(context.parent, C.LS_RUNNING, 0, nil)
+  done:wait()
+  return 0
+end
+
+---@param request luastream.Request
+---@param stages luastream.Stage[]
+---@return integer
+local function lead(request, stages)
+  local job = require("luastream.engine.job").new(stages)
+  scheduler.listen(function() job:drain() end, 0)
+  if not blaming_script(connectors.check, plan.nodes) then return WRONG_SCRIPT end
+
+  local threads, loaded = request.threads or settings.threads, true
+  if threads > 1 then
+    request.shape = describe(plan.nodes, stages)
+    job.pool, loaded = Pool.start(threads, stages, buffer.encode(request))
+  end
+  C.ls_job_set_budget(context.job, settings.memory)
+  C.ls_port_send(context.parent, C.LS_RUNNING, settings.drain_timeout * 1000, nil)
+  local status = loaded and job:run(plan.nodes) or WRONG_SCRIPT
+  if job.pool then job.pool:stop() end
+  return status
+end
+
+---@return integer status
+return function()
+  local request = buffer.decode(ffi.string(context.argument.data, context.argument.length)) --[[@as luastream.Request]]
+  if request.command == "test" then return require "luastream.cli.test"(request.arguments) end
+  shared.is_helper = request.shape ~= nil
+  prepare_state(request)
+  local ok, stages = blaming_script(load_script, request)
+  if not ok then return WRONG_SCRIPT end
+  if request.command == "check" then
+    return io.stdout:write(describe(plan.nodes, stages)) and io.stdout:flush() and 0 or 1
+  end
+  return scheduler.run(function() return (request.shape and help or lead)(request, stages) end)
+end

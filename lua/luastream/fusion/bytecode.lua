@@ -1,0 +1,92 @@
+--- Reads a Lua function's instructions, and finds what it refers to.
+local opcode_names = require "luastream.opcodes"
+local util = require "jit.util"
+
+---@class luastream.Instruction
+---@field op string
+---@field a integer
+---@field b integer
+---@field c integer
+---@field d integer
+---@field target integer where it jumps to, if it does
+
+local bytecode = {}
+
+local NAME_WIDTH, JUMP_BIAS = 6, 0x8000
+
+--- Nil for a C function.
+---@param fn function
+---@return luastream.Instruction[]?
+function bytecode.instructions(fn)
+  local count = util.funcinfo(fn).bytecodes
+  if not count then return nil end
+  local list = {}
+  for pc = 1, count - 1 do
+    local word = util.funcbc(fn, pc)
+    local at, d = bit.band(word, 0xFF) * NAME_WIDTH, bit.rshift(word, 16)
+    list[pc] = {
+      op = opcode_names:sub(at + 1, at + NAME_WIDTH):match "%S+",
+      a = bit.band(bit.rshift(word, 8), 0xFF),
+      b = bit.rshift(d, 8),
+      c = bit.band(d, 0xFF),
+      d = d,
+      target = pc + 1 + d - JUMP_BIAS,
+    }
+  end
+  return list
+end
+
+--- A string, table or prototype that an operand names.
+---@param fn function
+---@param operand integer
+---@return any
+function bytecode.constant(fn, operand) return util.funck(fn, -operand - 1) end
+
+--- The strings in a function's code, and in the functions inside it.
+---@param fn function
+---@param found table<string, true>
+local function collect_names(fn, found)
+  for i = 0, (util.funcinfo(fn).gcconsts or 0) - 1 do
+    local constant = bytecode.constant(fn, i)
+    if type(constant) == "string" then found[constant] = true end
+    if type(constant) == "proto" then collect_names(constant, found) end
+  end
+  return found
+end
+
+--- Whether `fn` can come to one of `targets`, through upvalues, globals and the fields that its
+--- code names. It errs towards yes, but does not follow keys that are computed.
+---@param fn function
+---@param targets table<any, true>
+---@return boolean
+function bytecode.reaches(fn, targets)
+  local names, tables, seen, waiting = {}, {}, {}, { fn }
+  local function meet(value)
+    if (type(value) == "function" or type(value) == "table") and not seen[value] then
+      seen[value], waiting[#waiting + 1] = true, value
+    end
+  end
+  repeat
+    local value = table.remove(waiting)
+    if targets[value] then return true end
+    if type(value) == "table" then
+      tables[#tables + 1] = value
+      meet(rawget(value, 1))
+      meet(getmetatable(value) and rawget(debug.getmetatable(value), "__index"))
+    elseif debug.getinfo(value, "S").what ~= "C" and not debug.getinfo(value, "S").source:find "^=luastream" then
+      collect_names(value, names)
+      meet(getfenv(value))
+      for i = 1, util.funcinfo(value).upvalues do
+        meet(select(2, debug.getupvalue(value, i)))
+      end
+    end
+    for _, holder in ipairs(#waiting == 0 and tables or {}) do
+      for name in pairs(names) do
+        meet(rawget(holder, name))
+      end
+    end
+  until #waiting == 0
+  return false
+end
+
+return bytecode

@@ -1,0 +1,278 @@
+--- Writes the Lua source of one stage's loop. Each stage gets its own, so that its traces do not
+--- collide with another's.
+---
+--- The meaning is that of full tables: every operation gets its own deep copy of the doc, and only
+--- a map's result goes on. The source builds just the fields that the operations use, copies just
+--- what they could share, and splices what they changed into the record's bytes.
+local C = require("luastream.core").C
+local paths = require "luastream.fusion.paths"
+
+---@class luastream.LaidField a field as the cursor numbers it
+---@field number integer
+---@field name string
+---@field path string?
+---@field parent integer
+---@field read boolean
+---@field children table<string, luastream.LaidField>
+---@field first_child integer
+---@field child_count integer
+
+--- Numbers the fields of a tree level by level, from 0.
+---@param tree luastream.Paths
+---@return luastream.LaidField[]
+local function lay_out(tree)
+  local fields, trees = { { number = 0, name = "", parent = 0, read = true } }, { tree }
+  for i, field in ipairs(fields) do
+    field.children, field.first_child = {}, #fields
+    for name, child in paths.each(trees[i], true) do
+      field.children[name] = {
+        number = #fields,
+        name = name,
+        path = field.path and field.path .. "." .. name or name,
+        parent = field.number,
+        read = child.read or false,
+      }
+      fields[#fields + 1], trees[#trees + 1] = field.children[name], child
+    end
+    field.child_count = #fields - field.first_child
+  end
+  return fields
+end
+
+---@class luastream.Source
+---@field lines string[]
+local Source = {}
+Source.__index = Source
+
+function Source:line(format, ...) self.lines[#self.lines + 1] = format:format(...) end
+
+--- Declares `vN` for each field that is read, at and below `field`.
+---@param tree luastream.Paths
+---@param field luastream.LaidField
+function Source:declare(tree, field)
+  if tree.read then self:line("local v%d", field.number) end
+  for name, child in paths.each(tree) do
+    self:declare(child, field.children[name])
+  end
+end
+
+--- Sets `vN` from the record. An object that is not needed whole gets just its used fields.
+---@param tree luastream.Paths
+---@param field luastream.LaidField
+function Source:build(tree, field)
+  local n = field.number
+  if tree.whole then return self:line("v%d = load(cursor, slots[%d])", n, n) end
+  self:line("if slots[%d].type == %d then", n, C.LS_OBJECT)
+  local members = {}
+  for name, child in paths.each(tree) do
+    local laid = field.children[name]
+    if child.read then self:build(child, laid) end
+    members[#members + 1] = ("[%q] = %s"):format(name, child.read and "v" .. laid.number or "UNREAD")
+  end
+  self:line("v%d = { %s }", n, table.concat(members, ", "))
+  self:line("else v%d = load(cursor, slots[%d]) end", n, n)
+end
+
+--- Tells the cursor what changed in the partial table `vN`.
+---@param tree luastream.Paths
+---@param field luastream.LaidField
+function Source:write_back(tree, field)
+  for name, child in paths.each(tree) do
+    local laid = field.children[name]
+    local n = laid.number
+    if paths.may_change(child) then
+      self:line("do local now = v%d[%q]", field.number, name)
+      if not child.read then
+        self:line "if not rawequal(now, UNREAD) then"
+      else
+        self:line("if %s then", child.whole and "false" or self.is_partial("now", n))
+        self:write_back(child, laid)
+        self:line('elseif type(now) == "table" or not rawequal(now, v%d) then', n)
+      end
+      self:line("local problem = store(cursor, %d, now, %q, %d)", n, laid.path, child.depth)
+      self:line "if problem then return problem end end end"
+    end
+  end
+end
+
+---@param variable string
+---@param n integer
+function Source.is_partial(variable, n)
+  return ("rawequal(%s, v%d) and slots[%d].type == %d"):format(variable, n, n, C.LS_OBJECT)
+end
+
+--- Replaces each table that an operation put in, or may have kept, below `tD` by a copy.
+---@param tree luastream.Paths what that operation uses
+---@param built luastream.Paths? the same place among the partial tables, if it is one
+---@param field luastream.LaidField?
+function Source:isolate(tree, built, field)
+  for name, child in paths.each(tree) do
+    local built_child = built and not built.whole and built.children[name] or nil
+    local laid = built_child and field and field.children[name]
+    local own, outer = "t" .. child.depth, "t" .. tree.depth
+    if paths.may_change(child) then
+      self:line('do local %s = %s[%q] if type(%s) == "table" then', own, outer, name, own)
+      local may_be_partial = laid and built_child and built_child.read and not built_child.whole
+      if may_be_partial and laid then
+        self:line("if %s then", self.is_partial(own, laid.number))
+      else
+        self:line("if %s then", tostring(not child.whole and not child.written))
+      end
+      self:isolate(child, built_child, laid)
+      self:line("else %s[%q] = copy(%s) end end end", outer, name, own)
+    end
+  end
+end
+
+--- Makes `tD` a copy of the fields of itself that an operation uses.
+---@param tree luastream.Paths
+function Source:project(tree)
+  local own = "t" .. tree.depth
+  self:line('if type(%s) == "table" then', own)
+  if tree.whole then return self:line("%s = copy(%s) end", own, own) end
+  self:line("local from = %s %s = {}", own, own)
+  for name, child in paths.each(tree) do
+    if child.read then
+      self:line("do local t%d = from[%q]", child.depth, name)
+      self:project(child)
+      self:line("%s[%q] = t%d end", own, name, child.depth)
+    end
+  end
+  self:line "end"
+end
+
+local COMMIT = "if run.changes then local problem = commit(run) if problem then return problem end end"
+
+--- What follows a call, by role. `#` stands for the operation's number.
+---@type table<luastream.Role, string>
+local outcomes = {
+  map = [[
+    if rawequal(result, nil) then return NOTHING_RETURNED end
+    if rawequal(result, drop) then return end]],
+  expand = [[
+    if rawequal(result, drop) then return end
+    if type(result) ~= "table" then return no_list(result) end
+    ]] .. COMMIT .. " do return emit_each(cursor, result) end",
+  filter = "if not result or rawequal(result, null) or rawequal(result, drop) then return end",
+  consume = "cursor.consumed = cursor.consumed + 1 do return end",
+  key = "set_key(run, result)",
+  fetch = "fetched = after#(result)",
+  note = "run.notes[cursor.out.count] = after#(result)",
+}
+
+local PROLOGUE = [[
+local runtime, operations = ...
+local C, turns, trap, fail = runtime.C, runtime.turns, runtime.trap, runtime.fail
+local load, store, copy, splice = runtime.load, runtime.store, runtime.copy, runtime.splice
+local emit, emit_each, no_list = runtime.emit, runtime.emit_each, runtime.no_list
+local new_message, set_key, commit = runtime.new_message, runtime.set_key, runtime.commit
+local drop, null, UNREAD = runtime.drop, runtime.null, runtime.UNREAD
+local NOTHING_RETURNED = runtime.NOTHING_RETURNED
+local type, rawequal, xpcall = type, rawequal, xpcall]]
+
+--- A step that waited lets its result out at once, so slow steps do not hold back a whole batch.
+local LOOP = [[
+return function(run)
+  local cursor, turn = run.cursor, turns.count
+  while C.ls_cursor_next(cursor) do
+    local ok, problem = xpcall(body, trap, run, cursor)
+    if not ok or problem or run.rejected then fail(run, ok, problem) end
+    run.changes = false
+    if turns.count ~= turn then break end
+  end
+end]]
+
+--- Calls one operation on `t0`.
+---@param operation luastream.Operation
+---@param number integer
+---@param with_message boolean
+function Source:call(operation, number, with_message)
+  self:line("run.step = %d", operation.node.id)
+  self:line("local result = fn%d(t0, %smsg)", number, operation.takes_fetched and "fetched, " or "")
+  if with_message then self:line "if run.rejected then return end" end
+  self:line("%s", (outcomes[operation.role]:gsub("#", number)))
+end
+
+--- Emits `doc`, the last map's result.
+---@param built luastream.Paths
+---@param root luastream.LaidField
+function Source:finish(built, root)
+  if not built.whole then
+    self:line("if %s then", self.is_partial("doc", 0))
+    self:write_back(built, root)
+    self:line "return splice(cursor) end"
+  end
+  self:line 'if type(doc) ~= "table" and rawequal(doc, v0) then return C.ls_cursor_keep(cursor) end'
+  self:line "return emit(cursor, doc)"
+end
+
+---@param operations luastream.Operation[]
+---@param uses luastream.Paths[] by operation
+---@param built luastream.Paths what the first map, and all after it, use
+---@param root luastream.LaidField
+function Source:body(operations, uses, built, root)
+  local with_message, mapped = false, false
+  for _, operation in ipairs(operations) do
+    with_message = with_message or operation.sees_message
+  end
+  self:line "local function body(run, cursor)"
+  self:line("local slots, msg, doc, fetched = cursor.slots, %s", with_message and "new_message(run)" or "nil")
+  for number, operation in ipairs(operations) do
+    local is_map = operation.role == "map"
+    if is_map and not mapped then
+      self:declare(built, root)
+      self:build(built, root)
+      self:line "doc = v0"
+      mapped = true
+    end
+    self:line "do"
+    if not mapped then
+      self:declare(uses[number], root)
+      self:build(uses[number], root)
+    end
+    self:line("local t0 = %s", mapped and "doc" or "v0")
+    if mapped and not is_map and paths.may_change(uses[number]) then self:project(uses[number]) end
+    self:call(operation, number, with_message)
+    if is_map then self:line "doc = result" end
+    if is_map and number < #operations then
+      self:line 'if type(doc) == "table" then'
+      self:line("if %s then", uses[number].whole and "false" or "rawequal(doc, t0)")
+      self:isolate(uses[number], built, root)
+      self:line "else doc = copy(doc) end end"
+    end
+    self:line "end"
+  end
+  self:line("%s", COMMIT)
+  if mapped then
+    self:finish(built, root)
+  else
+    self:line "C.ls_cursor_keep(cursor)"
+  end
+  self:line "end"
+end
+
+---@param operations luastream.Operation[]
+---@param full_tables boolean build and copy whole documents: the reference
+---@return string source a chunk that takes the runtime and the operations, and returns the loop
+---@return luastream.LaidField[] fields
+local function generate(operations, full_tables)
+  local uses, all, built, mapped = {}, paths.root(), paths.root(), false
+  for number, operation in ipairs(operations) do
+    uses[number] = full_tables and paths.root(true) or operation.uses
+    mapped = mapped or operation.role == "map"
+    if mapped then paths.merge(built, uses[number]) end
+    paths.merge(all, uses[number])
+  end
+  local fields = lay_out(all)
+  if #fields > C.LS_MAX_FIELDS then return generate(operations, true) end
+
+  local source = setmetatable({ lines = { PROLOGUE } }, Source)
+  for n in ipairs(operations) do
+    source:line("local fn%d, after%d = operations[%d].fn, operations[%d].after", n, n, n, n)
+  end
+  source:body(operations, uses, built, fields[1])
+  source:line("%s", LOOP)
+  return table.concat(source.lines, "\n"), fields
+end
+
+return generate

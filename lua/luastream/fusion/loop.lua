@@ -1,0 +1,51 @@
+--- A compiled list of operations, which runs over the records of a cursor.
+local C = require("luastream.core").C
+local ffi = require "ffi"
+local generate = require "luastream.fusion.generate"
+local message = require "luastream.engine.message"
+local runtime = require "luastream.fusion.runtime"
+local scheduler = require "luastream.engine.scheduler"
+local tally = require "luastream.engine.tally"
+
+---@class luastream.Loop
+---@field private loop fun(run: luastream.Run)
+---@field private fields luastream.LaidField[] anchors the names that `layout` points to
+---@field private layout any
+---@field private lock luastream.Lock a function is not called again while it waits
+local Loop = {}
+Loop.__index = Loop
+
+local FULL_TABLES = os.getenv "LUASTREAM_FULL_TABLES" == "1"
+
+---@param operations luastream.Operation[]
+---@param full_tables? boolean
+---@return luastream.Loop
+function Loop.new(operations, full_tables)
+  local source, fields = generate(operations, full_tables or FULL_TABLES)
+  local layout = ffi.new("ls_field[?]", #fields)
+  for _, field in ipairs(fields) do
+    local laid = layout[field.number]
+    laid.name.data, laid.name.length = field.name, #field.name
+    laid.parent, laid.read = field.parent, field.read
+    laid.first_child, laid.child_count = field.first_child, field.child_count
+  end
+  local loop = assert(loadstring(source, "=luastream.loop"))(runtime, operations)
+  return setmetatable({ loop = loop, fields = fields, layout = layout, lock = scheduler.lock() }, Loop)
+end
+
+--- Moves the cursor to its end or its next pause. Its `out` is then a new batch of the results.
+---@param cursor luastream.Cursor
+---@return table<integer, any> notes by position in `out`, from 0
+function Loop:advance(cursor)
+  self.lock:acquire()
+  cursor.out = C.ls_batch_derive(cursor["in"])
+  cursor.fields, cursor.field_count = self.layout, #self.fields
+  local run = message.run(cursor)
+  self.loop(run)
+  run.cursor = nil
+  tally.add_repairs()
+  self.lock:release()
+  return run.notes
+end
+
+return Loop

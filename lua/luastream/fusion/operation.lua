@@ -1,0 +1,47 @@
+--- One call of a user's function inside a fused loop.
+local paths = require "luastream.fusion.paths"
+local usage = require "luastream.fusion.usage"
+
+--- What becomes of the function's result:
+---@alias luastream.Role
+---| "map" # it replaces the doc
+---| "expand" # each of its elements is a message
+---| "filter" # it keeps or drops the message
+---| "consume" # nothing; the message is done
+---| "key" # it becomes `msg.key`
+---| "fetch" # `after` makes of it the second argument of the next operation
+---| "note" # `after` makes of it a note for the stage
+
+---@class luastream.Operation
+---@field role luastream.Role
+---@field fn function
+---@field after? fun(result: any): any
+---@field takes_fetched? boolean
+---@field node luastream.Node
+---@field uses luastream.Paths the fields of the doc
+---@field sees_message boolean
+---@field sees_bytes boolean it may call `msg:bytes()`, so the steps above must have been encoded
+
+local operation = {}
+
+--- Completes an operation with what its function uses.
+---@param spec { role: luastream.Role, fn: function, after: function?, takes_fetched: boolean? }
+---@param node luastream.Node
+---@return luastream.Operation
+function operation.analyse(spec, node)
+  local message = usage(spec.fn, spec.takes_fetched and 3 or 2)
+  -- Calling a method passes `msg` along, which does not show its bytes to anything but that method.
+  local calls_method = message.children.reject ~= nil
+  return {
+    role = spec.role,
+    fn = spec.fn,
+    after = spec.after,
+    takes_fetched = spec.takes_fetched,
+    node = node,
+    uses = usage(spec.fn, 1, spec.role == "map"),
+    sees_message = message.whole or paths.each(message)() ~= nil,
+    sees_bytes = message.children.bytes ~= nil or (message.whole and not calls_method) or false,
+  }
+end
+
+return operation

@@ -1,0 +1,82 @@
+--- Trees of the fields that code uses in a document.
+
+---@class luastream.Paths
+---@field read boolean? its value is looked at
+---@field whole boolean? its value goes where it cannot be followed, so all of it is needed
+---@field written boolean? it is assigned
+---@field children table<string, luastream.Paths>
+---@field depth integer
+
+local paths = {}
+
+---@param whole? boolean
+---@return luastream.Paths
+function paths.root(whole) return { children = {}, depth = 0, read = true, whole = whole } end
+
+---@param tree luastream.Paths
+---@param name string
+---@return luastream.Paths
+function paths.child(tree, name)
+  tree.children[name] = tree.children[name] or { children = {}, depth = tree.depth + 1 }
+  return tree.children[name]
+end
+
+--- Iterates over names and children, in the order of the names. Nothing below a whole value counts.
+---@param tree luastream.Paths
+---@param even_if_whole? boolean
+---@return fun(): string, luastream.Paths
+function paths.each(tree, even_if_whole)
+  local names, position = {}, 0
+  for name in pairs((even_if_whole or not tree.whole) and tree.children or {}) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return function()
+    position = position + 1
+    return names[position], tree.children[names[position]]
+  end
+end
+
+--- Adds what `other` uses to `tree`.
+---@param tree luastream.Paths
+---@param other luastream.Paths
+---@return luastream.Paths tree
+function paths.merge(tree, other)
+  tree.read = tree.read or other.read
+  tree.whole = tree.whole or other.whole
+  tree.written = tree.written or other.written
+  for name, child in paths.each(other) do
+    paths.merge(paths.child(tree, name), child)
+  end
+  return tree
+end
+
+--- Whether running the code can change the value, or keep a table of it.
+---@param tree luastream.Paths
+---@return boolean
+function paths.may_change(tree)
+  if tree.whole or tree.written then return true end
+  for _, child in paths.each(tree) do
+    if paths.may_change(child) then return true end
+  end
+  return false
+end
+
+--- The dotted paths that are read, and those that are written.
+---@param tree luastream.Paths
+---@return string[] read
+---@return string[] written
+function paths.list(tree)
+  local read, written = {}, {}
+  local function visit(node, prefix)
+    for name, child in paths.each(node) do
+      if child.read and not paths.each(child)() then read[#read + 1] = prefix .. name end
+      if child.written then written[#written + 1] = prefix .. name end
+      visit(child, prefix .. name .. ".")
+    end
+  end
+  visit(tree, "")
+  return read, written
+end
+
+return paths

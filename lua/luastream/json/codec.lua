@@ -1,0 +1,40 @@
+--- JSON text to Lua values and back. A decoded table remembers its text for as long as it lives, so
+--- whatever is not changed is written as it was read.
+local big_integer = require "luastream.json.big_integer"
+local native = require "luastream.json.native"
+
+local provenance = setmetatable({}, { __mode = "k" })
+
+--- A function that fails returns nil and the reason.
+---@class luastream.Codec
+---@field decode fun(text: string): any, string?
+--- `path` names the value in a failure, and `depth` is how deeply it will be nested.
+---@field encode fun(value: any, max_length?: integer, path?: string, depth?: integer): string?, string?
+--- The value of a node of the cursor's current record.
+---@field load fun(cursor: luastream.Cursor, node: integer): any
+--- Adds a result for the cursor's current record.
+---@field emit fun(cursor: luastream.Cursor, value: any): true?, string?
+--- Adds one for each element that is not `skipped`, or none if it fails.
+---@field emit_each fun(cursor: luastream.Cursor, list: table, skipped: any): true?, string?
+--- A deep copy that is written as the table is; nil if it has a cycle or more than `most` values.
+---@field copy fun(value: table, most: integer): table?
+local codec = native.bind(provenance, big_integer.from_digits, big_integer.digits)
+
+--- The same value as `cjson.null`.
+codec.null = native.null
+
+--- What a step returns to drop its message.
+codec.drop = newproxy(true)
+getmetatable(codec.drop).__tostring = function() return "ls.drop" end
+
+--- Marks a table as a list, so that it is written as one even when it is empty.
+---@param list table
+---@return table list
+function codec.mark_list(list)
+  if not provenance[list] or (next(list) == nil and codec.encode(list) ~= "[]") then
+    provenance[list] = true
+  end
+  return list
+end
+
+return codec

@@ -1,0 +1,66 @@
+--- Everything that goes to stderr. Each call is one write, so threads do not mix their lines.
+local C = require("luastream.core").C
+
+local LEVELS = { debug = 1, info = 2, warn = 3, error = 4 }
+local threshold = LEVELS[os.getenv "LUASTREAM_LOG" or ""] or LEVELS.info
+
+local log = { on_terminal = C.isatty(2) == 1 }
+
+--- On a terminal, text replaces the progress line.
+log.CLEAR_LINE = log.on_terminal and "\r\27[K" or ""
+
+--- Text from documents must not steer a terminal, or pass for a line of ours.
+---@param text string
+---@param controls string a pattern
+local function escape(text, controls)
+  return (text:gsub(controls, function(byte) return byte == "\n" and "\\n" or ("\\x%02X"):format(byte:byte()) end))
+end
+
+--- Writes lines for people, whatever the level.
+---@param text string
+function log.report(text) io.stderr:write(log.CLEAR_LINE .. escape(text, "[%z\1-\8\11-\31\127]") .. "\n") end
+
+--- Scripts' `print`.
+function log.print(...)
+  local words = {}
+  for i = 1, select("#", ...) do
+    words[i] = tostring((select(i, ...)))
+  end
+  io.stderr:write(log.CLEAR_LINE .. table.concat(words, "\t") .. "\n")
+end
+
+---@param value any
+---@return string
+local function show(value)
+  local is_data = type(value) == "table" or type(value) == "userdata" or type(value) == "number"
+  return is_data and require("luastream.json.codec").encode(value) or tostring(value)
+end
+
+---@param level string
+---@return fun(...)
+local function at_level(level)
+  return function(...)
+    if LEVELS[level] < threshold then return end
+    local words = { os.date "!%Y-%m-%dT%H:%M:%SZ", level:upper() }
+    for i = 1, select("#", ...) do
+      words[#words + 1] = show((select(i, ...)))
+    end
+    log.report(escape(table.concat(words, " "), "\n"))
+  end
+end
+
+log.debug, log.info, log.warn, log.error = at_level "debug", at_level "info", at_level "warn", at_level "error"
+
+local last_said = setmetatable({}, { __mode = "k" })
+
+--- Logs, but at most once a second for one subject.
+---@param subject table
+---@param level string
+---@param text string
+function log.limited(subject, level, text)
+  if last_said[subject] == os.time() then return end
+  last_said[subject] = os.time()
+  log[level](text)
+end
+
+return log

@@ -1,0 +1,89 @@
+--- Reads a finite source at once, on the caller's thread.
+local batches = require "luastream.engine.batches"
+local codec = require "luastream.json.codec"
+local connectors = require "luastream.connectors"
+local core = require "luastream.core"
+local failures = require "luastream.engine.failures"
+local file_source = require "luastream.connectors.file_source"
+local runtime = require "luastream.fusion.runtime"
+local script = require "luastream.script"
+local shared = require "luastream.library.shared"
+
+local C = core.C
+
+local read = {}
+
+--- Takes over a batch and calls `each` on its records, up to the first that cannot be decoded.
+---@param batch luastream.Batch
+---@param each fun(cursor: luastream.Cursor): string?
+---@return string? problem
+local function decode(batch, each)
+  local cursor, problem = batches.cursor(batch), nil
+  cursor.out, cursor.stop_at_failure = C.ls_batch_derive(batch), true
+  while not problem and C.ls_cursor_next(cursor) do
+    problem = each(cursor)
+  end
+  if cursor.out.failures > 0 then
+    local record = cursor.out.records[0]
+    problem = ("cannot decode %s: %s"):format(failures.place_of(record), core.text(record.failure.message))
+  end
+  C.ls_batch_settle(cursor.out)
+  C.ls_cursor_free(cursor)
+  C.ls_batch_settle(batch)
+  return problem
+end
+
+---@param endpoint luastream.Endpoint
+---@param list any[]
+local function read_files(endpoint, list)
+  local function collect(cursor) list[#list + 1] = runtime.load(cursor, cursor.slots[0]) end
+  local function collect_restored(cursor)
+    local letter = C.ls_batch_derive(cursor.out)
+    C.ls_batch_add(letter, cursor.record)
+    return decode(require("luastream.steps.restore").batch(letter), collect)
+  end
+  if endpoint.address == "-" and shared.is_helper then script.fail "ls.read: stdin cannot be read by several threads" end
+  file_source.check(endpoint, script.where(), { inputs = {} })
+  local reader, problem = file_source.reader(endpoint, nil), nil
+  while not problem do
+    local batch = C.ls_reader_next(reader)
+    if batch == nil then break end
+    problem = decode(batch, endpoint.options.format == "dead_letter" and collect_restored or collect)
+  end
+  C.ls_reader_free(reader)
+  if problem then script.fail("ls.read: %s", problem) end
+end
+
+--- The messages of a source, as a list.
+---@param address any
+---@param options? table
+---@return any[]
+function read.all(address, options)
+  local endpoint, list = connectors.source("ls.read", address, options), codec.mark_list {}
+  if endpoint.connector == file_source then
+    read_files(endpoint, list)
+  else
+    for value in endpoint.connector.iterator(address) do
+      list[#list + 1] = value
+    end
+  end
+  return list
+end
+
+--- The columns of a CSV file, and its separator.
+---@param path string
+---@return string[] names
+---@return string separator
+function read.csv_header(path)
+  local reader, names = file_source.reader({ files = { path }, options = { format = "csv" } }, nil), {}
+  local batch = C.ls_reader_next(reader)
+  if batch ~= nil then C.ls_batch_settle(batch) end
+  while C.ls_reader_column(reader, #names) ~= nil do
+    names[#names + 1] = codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
+  end
+  local separator = string.char(C.ls_reader_separator(reader))
+  C.ls_reader_free(reader)
+  return names, separator
+end
+
+return read

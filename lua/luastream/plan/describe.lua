@@ -1,0 +1,49 @@
+--- The plan as text: what `luastream check` prints. It shows no options, which may hold secrets.
+local paths = require "luastream.fusion.paths"
+
+---@param tree luastream.Paths
+---@return string
+local function describe_uses(tree)
+  if tree.whole then return "uses the whole doc" end
+  local read, written = paths.list(tree)
+  local words = "reads " .. (read[1] and table.concat(read, ", ") or "no fields")
+  return written[1] and ("%s; writes %s"):format(words, table.concat(written, ", ")) or words
+end
+
+---@param node luastream.Node
+---@return string
+local function title(node)
+  local words = { node.step.name }
+  local endpoint = node.source or node.sink
+  if endpoint then words[#words + 1] = endpoint.label end
+  if node.name ~= node.step.name then words[#words + 1] = ("%q"):format(node.name) end
+  if #node.inputs > 1 or (node.inputs[1] and node.inputs[1].id ~= node.id - 1) then
+    local ids = {}
+    for i, input in ipairs(node.inputs) do
+      ids[i] = input.id
+    end
+    words[#words + 1] = ("(after %s)"):format(table.concat(ids, ", "))
+  end
+  return table.concat(words, " ")
+end
+
+---@param nodes luastream.Node[]
+---@param stages luastream.Stage[]
+---@return string
+return function(nodes, stages)
+  local uses, pinned, lines = {}, {}, {}
+  for _, stage in ipairs(stages) do
+    for _, operation in ipairs(stage.operations or {}) do
+      local node = operation.node
+      uses[node], pinned[node] = paths.merge(uses[node] or paths.root(), operation.uses), stage.stateful
+    end
+  end
+  for _, node in ipairs(nodes) do
+    if node.source and node.id > 1 then lines[#lines + 1] = "" end
+    lines[#lines + 1] = ("%2d  %s  %s"):format(node.id, title(node), node.where and "[" .. node.where .. "]" or "")
+    if uses[node] then
+      lines[#lines + 1] = ("      %s%s"):format(describe_uses(uses[node]), pinned[node] and "; runs on one thread" or "")
+    end
+  end
+  return table.concat(lines, "\n") .. "\n"
+end

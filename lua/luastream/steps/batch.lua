@@ -1,0 +1,157 @@
+local C = require("luastream.core").C
+local batches = require "luastream.engine.batches"
+local context = require("luastream.core").context
+local scheduler = require "luastream.engine.scheduler"
+local schema = require "luastream.schema"
+local script = require "luastream.script"
+local settings = require "luastream.settings"
+
+--- Gathers messages into lists. It copies them, so a few that wait do not pin the batches they came
+--- in. A failed record waits too, and leaves just behind the list that was open when it came.
+---@class luastream.Gatherer
+---@field stage luastream.Stage
+---@field emit luastream.Emit
+---@field lane integer
+---@field most_count number
+---@field most_bytes number
+---@field period number?
+---@field held luastream.Batch? the open list's records
+---@field count integer its healthy records
+---@field bytes integer
+---@field due number?
+---@field timing boolean
+---@field lock luastream.Lock lists leave in order, whether a timer or a message ends them
+local Gatherer = {}
+Gatherer.__index = Gatherer
+
+---@param out luastream.Batch
+---@param first integer
+---@param stop integer
+function Gatherer:close_list(out, first, stop)
+  C.ls_batch_gather(out, self.held.records + first, stop - first)
+  for i = first, self.held.failures > 0 and stop - 1 or -1 do
+    if self.held.records[i].failure ~= nil then C.ls_batch_add(out, self.held.records + i) end
+  end
+  self.count, self.bytes, self.due = 0, 0, nil
+end
+
+function Gatherer:flush()
+  if not self.held then return end
+  local held, out = self.held, C.ls_batch_derive(self.held)
+  self:close_list(out, 0, held.count)
+  self.held = nil
+  C.ls_batch_settle(held)
+  batches.pass_on(self.emit, out)
+end
+
+function Gatherer:keep_time()
+  self.timing = true
+  scheduler.spawn(function()
+    while self.due do
+      scheduler.sleep(math.max(self.due - C.ls_clock(), 0))
+      self.lock:acquire()
+      if self.due and self.due <= C.ls_clock() then self:flush() end
+      self.lock:release()
+    end
+    self.timing = false
+  end)
+end
+
+--- Where lists end among the held records from `first` on. Counts the rest as the open list.
+---@param first integer
+---@return integer[]
+function Gatherer:find_ends(first)
+  local ends, count, bytes = {}, self.count, self.bytes
+  for i = first, self.held.count - 1 do
+    local record = self.held.records + i
+    local healthy = record.failure == nil
+    -- Brackets, commas and quotes count, so that a list stays within its limit.
+    local size = healthy and record.length + (record.kind == C.LS_TEXT and 3 or 1) or 0
+    if count > 0 and bytes + size >= self.most_bytes and healthy then
+      ends[#ends + 1], count, bytes = i, 0, 0
+    end
+    count, bytes = count + (healthy and 1 or 0), bytes + size
+    local unhandled = not healthy and not self.stage.guarded
+    if count == 0 or count >= self.most_count or bytes + 1 >= self.most_bytes or unhandled then
+      ends[#ends + 1], count, bytes = i + 1, 0, 0
+    end
+  end
+  self.count, self.bytes = count, bytes
+  return ends
+end
+
+---@param batch luastream.Batch
+---@param records luastream.Record
+---@param count integer
+function Gatherer:hold(batch, records, count)
+  self.held = self.held or C.ls_batch_new(context.job, self.lane)
+  C.ls_batch_hold_tickets(self.held, batch)
+  C.ls_batch_adopt(self.held, records, count)
+end
+
+---@param batch luastream.Batch
+function Gatherer:add(batch)
+  local before = self.held and self.held.count or 0
+  self:hold(batch, batch.records, batch.count)
+  local ends, held, out = self:find_ends(before), self.held, nil
+  if ends[1] then
+    local count, bytes = self.count, self.bytes
+    out = C.ls_batch_derive(held)
+    for i, stop in ipairs(ends) do
+      self:close_list(out, ends[i - 1] or 0, stop)
+    end
+    self.held, self.count, self.bytes = nil, count, bytes
+    if count > 0 then self:hold(batch, held.records + ends[#ends], held.count - ends[#ends]) end
+    C.ls_batch_settle(held)
+  end
+  C.ls_batch_settle(batch)
+  if self.period and self.held then self.due = self.due or C.ls_clock() + self.period end
+  if self.due and not self.timing then self:keep_time() end
+  if out then self.emit(out) end
+end
+
+---@param batch luastream.Batch
+function Gatherer:push(batch)
+  self.lock:acquire()
+  if batch.mark == C.LS_DATA then
+    self:add(batch)
+  else
+    local marker = batches.marker(batch.mark, self.lane)
+    C.ls_batch_settle(batch)
+    self:flush()
+    self.emit(marker)
+  end
+  self.lock:release()
+end
+
+---@type luastream.Step
+return {
+  name = "batch",
+  doc = "Makes one message, whose doc is a list, of several: when the first limit is hit, the input ends, or the memory budget is spent.",
+  options = {
+    schema.count("count", { min = 1, doc = "the most messages in a list" }),
+    schema.size("bytes", { min = 1, doc = "the most bytes of JSON in a list; a larger message goes alone" }),
+    schema.duration("period", { doc = "the longest that a message waits" }),
+  },
+  declare = function(node)
+    if not next(node.args) then script.fail "batch: give it a count, bytes or a period" end
+  end,
+  build = function(stage)
+    local args = stage.node.args
+    return function(emit)
+      local gatherer = setmetatable({
+        stage = stage,
+        emit = emit,
+        lane = stage.node.id,
+        most_count = args.count or math.huge,
+        most_bytes = math.min(args.bytes or math.huge, settings.max_message),
+        period = args.period,
+        count = 0,
+        bytes = 0,
+        timing = false,
+        lock = scheduler.lock(),
+      }, Gatherer)
+      return function(batch) gatherer:push(batch) end
+    end
+  end,
+}
