@@ -72,7 +72,9 @@ function ls.is_null(value) return rawequal(value, nil) or rawequal(value, codec.
 ---@param list? table
 ---@return table
 function ls.array(list)
-  if list ~= nil and type(list) ~= "table" then script.fail("ls.array: expected a table, not %s", type(list)) end
+  if list ~= nil and type(list) ~= "table" then
+    script.fail("ls.array: expected a table, not %s", type(list))
+  end
   return codec.mark_list(list or {})
 end
 
@@ -88,7 +90,9 @@ end
 ---@param text string
 ---@return any
 function ls.json.decode(text)
-  if type(text) ~= "string" then error(("ls.json.decode: expected text, not %s"):format(type(text)), 0) end
+  if type(text) ~= "string" then
+    error(("ls.json.decode: expected text, not %s"):format(type(text)), 0)
+  end
   local value, problem = codec.decode(text)
   if problem then error(problem, 0) end
   return value

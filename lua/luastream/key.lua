@@ -17,7 +17,10 @@ function key.text(value)
   end
   return kind == "number" and codec.encode(value)
     or big_integer.digits(value)
-    or error(("a key must be text or a number, not %s"):format(kind == "number" and value or "a " .. kind), 0)
+    or error(
+      ("a key must be text or a number, not %s"):format(kind == "number" and value or "a " .. kind),
+      0
+    )
 end
 
 --- A dotted path as the function that follows it, written so that the bytecode pass sees its fields.
@@ -29,7 +32,11 @@ function key.getter(path)
   for name in path:gmatch "[^.]+" do
     lines[#lines + 1] = 'if type(value) ~= "table" then return nil end'
     lines[#lines + 1] = name:find "^%d+$"
-        and ("if value[%q] == nil then value = value[%s] else value = value[%q] end"):format(name, name, name)
+        and ("if value[%q] == nil then value = value[%s] else value = value[%q] end"):format(
+          name,
+          name,
+          name
+        )
       or ("value = value[%q]"):format(name)
   end
   lines[#lines + 1] = "return value end"

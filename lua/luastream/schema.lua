@@ -120,20 +120,23 @@ schema.count = schema.type("a whole number", function(value)
   local number = finite(value)
   return number and number % 1 == 0 and number or nil
 end)
-schema.boolean = schema.predicate("true or false", function(value) return type(value) == "boolean" end)
+schema.boolean = schema.predicate(
+  "true or false",
+  function(value) return type(value) == "boolean" end
+)
 schema.text = schema.predicate("text", function(value) return type(value) == "string" end)
-schema.callback = schema.predicate("a function", function(value) return type(value) == "function" end)
+schema.callback = schema.predicate(
+  "a function",
+  function(value) return type(value) == "function" end
+)
 schema.character = schema.predicate(
   "one character",
   function(value) return type(value) == "string" and value:find '^[^%z"\r\n\128-\255]$' end
 )
-schema.key = schema.predicate(
-  'a dotted path such as "user.id", or a function',
-  function(value)
-    if type(value) == "function" then return true end
-    return type(value) == "string" and not ("." .. value .. "."):find("..", 1, true)
-  end
-)
+schema.key = schema.predicate('a dotted path such as "user.id", or a function', function(value)
+  if type(value) == "function" then return true end
+  return type(value) == "string" and not ("." .. value .. "."):find("..", 1, true)
+end)
 schema.choice = schema.predicate("", function(value, spec)
   for _, allowed in ipairs(spec.values) do
     if value == allowed then return true end

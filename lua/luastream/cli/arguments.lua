@@ -62,9 +62,17 @@ function arguments.parse(words)
     if word == "--threads" or word:find "^%-%-threads=" then
       request.threads = thread_count(word:match "=(.*)" or take())
     elseif word == "-e" then
-      code = code and error("-e may be given only once", 0) or take() or error("-e needs Lua code", 0)
+      code = code and error("-e may be given only once", 0)
+        or take()
+        or error("-e needs Lua code", 0)
     elseif word:find "^%-." and word ~= "--" and word ~= "--until-end" then
-      error(("unknown option %s; %s"):format(word:match "^[^=]*", schema.suggest(word:match "^[^=]*", OPTIONS)), 0)
+      error(
+        ("unknown option %s; %s"):format(
+          word:match "^[^=]*",
+          schema.suggest(word:match "^[^=]*", OPTIONS)
+        ),
+        0
+      )
     elseif word == "check" and request.command == "run" and not code then
       request.command = word
     elseif word == "test" and request.command == "run" and not code then
@@ -79,7 +87,9 @@ function arguments.parse(words)
     end
   end
 
-  request.name = code and "-e" or table.remove(rest, 1) or error("give a pipeline script, or -e CODE", 0)
+  request.name = code and "-e"
+    or table.remove(rest, 1)
+    or error("give a pipeline script, or -e CODE", 0)
   request.source = code and ONE_LINER:format(code) or read_script(request.name)
   request.arguments = rest
   return request

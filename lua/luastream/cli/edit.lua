@@ -9,7 +9,10 @@ return function(addresses, edit)
   for _, address in ipairs(addresses) do
     endpoint.label, endpoint.addresses = connectors.source("-e", address).label, addresses
   end
-  local ending = stream.add(require "luastream.steps.from", { endpoint = endpoint }, {}):map(edit):to "-"
+  local ending = stream
+    .add(require "luastream.steps.from", { endpoint = endpoint }, {})
+    :map(edit)
+    :to "-"
   local step = ending.node.inputs[1]
   step.where, step.inputs[1].where, ending.node.where = "-e:1", nil, nil
 end

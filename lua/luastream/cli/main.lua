@@ -42,7 +42,9 @@ local function run(request)
 
   local signalled_at
   scheduler.listen(function()
-    if signalled_at and C.ls_clock() > signalled_at + SAME_SIGNAL_SECONDS then give_up "stopped by a second signal" end
+    if signalled_at and C.ls_clock() > signalled_at + SAME_SIGNAL_SECONDS then
+      give_up "stopped by a second signal"
+    end
     signalled_at = signalled_at or C.ls_clock()
     C.ls_port_send(inbox, C.LS_DRAIN, 0, nil)
     changed:notify()
@@ -60,7 +62,12 @@ local function run(request)
   if progress then progress:summarise() end
   local repaired = tally.add("repaired", 0, job)
   if repaired > 0 then
-    log.warn(("%d %s not UTF-8, and became U+FFFD in JSON"):format(repaired, repaired == 1 and "byte was" or "bytes were"))
+    log.warn(
+      ("%d %s not UTF-8, and became U+FFFD in JSON"):format(
+        repaired,
+        repaired == 1 and "byte was" or "bytes were"
+      )
+    )
   end
   C.ls_job_free(job)
   return status
@@ -71,11 +78,17 @@ end
 return function(words)
   local ok, request = pcall(arguments.parse, words)
   if not ok then
-    log.report(words[1] and ("luastream: %s\nTry luastream --help."):format(request) or arguments.HELP:sub(1, -2))
+    log.report(
+      words[1] and ("luastream: %s\nTry luastream --help."):format(request)
+        or arguments.HELP:sub(1, -2)
+    )
     return 2
   end
   if request.command == "help" or request.command == "version" then
-    io.stdout:write(request.command == "help" and arguments.HELP or "luastream " .. require "luastream.version" .. "\n")
+    io.stdout:write(
+      request.command == "help" and arguments.HELP
+        or "luastream " .. require "luastream.version" .. "\n"
+    )
     return 0
   end
   return scheduler.run(function() return run(request) end)

@@ -29,31 +29,45 @@ function Progress:count(name) return tally.add(name, 0, self.job) end
 
 ---@private
 ---@return string
-function Progress:rate() return grouped(math.floor(self:count "read" / (C.ls_clock() - self.started))) .. "/s" end
+function Progress:rate()
+  return grouped(math.floor(self:count "read" / (C.ls_clock() - self.started))) .. "/s"
+end
 
 function Progress:show()
   local total = self:count "bytes_total"
-  local percent = total > 0 and total < math.huge and ("%d%%, "):format(math.min(self:count "bytes_done" / total, 1) * 100)
+  local percent = total > 0
+    and total < math.huge
+    and ("%d%%, "):format(math.min(self:count "bytes_done" / total, 1) * 100)
   io.stderr:write(
-    ("%s%s%s read, %s, %s failed"):format(log.CLEAR_LINE, percent or "", grouped(self:count "read"), self:rate(), grouped(self:count "failed"))
+    ("%s%s%s read, %s, %s failed"):format(
+      log.CLEAR_LINE,
+      percent or "",
+      grouped(self:count "read"),
+      self:rate(),
+      grouped(self:count "failed")
+    )
   )
 end
 
 function Progress:summarise()
   local letters = self:count "dead_lettered"
-  log.report(("%s read, %s delivered, %s failed%s in %.2f s (%s)"):format(
-    grouped(self:count "read"),
-    grouped(self:count "delivered"),
-    grouped(self:count "failed"),
-    letters > 0 and (" (%s dead-lettered)"):format(grouped(letters)) or "",
-    C.ls_clock() - self.started,
-    self:rate()
-  ))
+  log.report(
+    ("%s read, %s delivered, %s failed%s in %.2f s (%s)"):format(
+      grouped(self:count "read"),
+      grouped(self:count "delivered"),
+      grouped(self:count "failed"),
+      letters > 0 and (" (%s dead-lettered)"):format(grouped(letters)) or "",
+      C.ls_clock() - self.started,
+      self:rate()
+    )
+  )
   for n = 0, math.huge do
     if C.ls_job_counter_name(self.job, n) == nil then break end
     local name = ffi.string(C.ls_job_counter_name(self.job, n))
     if name:sub(1, #tally.PREFIX) ~= tally.PREFIX then
-      log.report(("%s: %s"):format(name, grouped(C.ls_counter_add(C.ls_job_counter(self.job, name), 0))))
+      log.report(
+        ("%s: %s"):format(name, grouped(C.ls_counter_add(C.ls_job_counter(self.job, name), 0)))
+      )
     end
   end
 end

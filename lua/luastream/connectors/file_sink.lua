@@ -32,8 +32,14 @@ local file_sink = {
       default = false,
       doc = "add to the file, syncing before a message counts as done, instead of replacing it at the end",
     }),
-    schema.names("columns", { doc = "the fields that become CSV columns; by default those of the first message" }),
-    schema.character("separator", { doc = "between CSV cells; by default a comma, or a tab for `.tsv`" }),
+    schema.names(
+      "columns",
+      { doc = "the fields that become CSV columns; by default those of the first message" }
+    ),
+    schema.character(
+      "separator",
+      { doc = "between CSV cells; by default a comma, or a tab for `.tsv`" }
+    ),
   },
 }
 
@@ -51,15 +57,30 @@ function file_sink.declare(owner, address, options)
     script.fail('%s: columns and separator need format = "csv"', owner)
   end
   options.compression = COMPRESSIONS[compression] or C.LS_PLAIN
-  return { connector = file_sink, address = address, options = options, label = address == "-" and "stdout" or address }
+  return {
+    connector = file_sink,
+    address = address,
+    options = options,
+    label = address == "-" and "stdout" or address,
+  }
 end
 
 ---@param destination luastream.Destination
 ---@return string
 local function manner(destination)
   local options = destination.options
-  local appends = options.append or destination.descriptor or destination.status.type == C.LS_SPECIAL
-  return table.concat({ options.format, appends and "append" or "", options.separator or "", unpack(options.columns or {}) }, "\n")
+  local appends = options.append
+    or destination.descriptor
+    or destination.status.type == C.LS_SPECIAL
+  return table.concat(
+    {
+      options.format,
+      appends and "append" or "",
+      options.separator or "",
+      unpack(options.columns or {}),
+    },
+    "\n"
+  )
 end
 
 --- Takes the columns and the separator from the CSV file that rows are to be appended to.
@@ -82,9 +103,16 @@ end
 function file_sink.check(endpoint, where, claims)
   local address = endpoint.address
   local status = files.status(address == "-" and STDOUT or address)
-  if status.type == C.LS_DIRECTORY then script.fail_at(where, "cannot write to %s: it is a folder", address) end
+  if status.type == C.LS_DIRECTORY then
+    script.fail_at(where, "cannot write to %s: it is a folder", address)
+  end
   if claims.inputs[status.identity] then
-    script.fail_at(where, "%s is also the input %s; write to another file", endpoint.label, claims.inputs[status.identity])
+    script.fail_at(
+      where,
+      "%s is also the input %s; write to another file",
+      endpoint.label,
+      claims.inputs[status.identity]
+    )
   end
   local destination = { path = files.resolve(address), status = status, options = endpoint.options }
   if address == "-" or address == "/dev/stdout" then
@@ -103,8 +131,12 @@ function file_sink.check(endpoint, where, claims)
   destination.manner = manner(destination)
   claims.outputs[name] = earlier or destination
   endpoint.destination = claims.outputs[name]
-  local extends_csv = endpoint.options.append and endpoint.options.format == "csv" and status.size > 0
-  if extends_csv and not earlier and not destination.descriptor then adopt_header(destination, where) end
+  local extends_csv = endpoint.options.append
+    and endpoint.options.format == "csv"
+    and status.size > 0
+  if extends_csv and not earlier and not destination.descriptor then
+    adopt_header(destination, where)
+  end
 end
 
 --- Moves a finished file into place, or says where an unfinished one is.
@@ -126,7 +158,11 @@ end
 ---@return string
 local function partial_path(path)
   local folder, name = files.split(path)
-  return ("%s/.%s.%s.partial"):format(folder, name:sub(1, 200), require "luastream.library.uuid"():sub(1, 8))
+  return ("%s/.%s.%s.partial"):format(
+    folder,
+    name:sub(1, 200),
+    require "luastream.library.uuid"():sub(1, 8)
+  )
 end
 
 ---@param endpoint luastream.Endpoint
@@ -134,7 +170,9 @@ end
 ---@return luastream.Writer?
 ---@return string? problem
 function file_sink.open(endpoint, job)
-  local destination, label = endpoint.destination --[[@as luastream.Destination]], endpoint.label
+  local destination, label =
+    endpoint.destination, --[[@as luastream.Destination]]
+    endpoint.label
   if destination.writer then return destination.writer end
   local options, path, partial = destination.options, destination.path, nil
   local how = ffi.new "ls_file_sink_options" --[[@as any]]
@@ -150,10 +188,13 @@ function file_sink.open(endpoint, job)
     how.sync_close, partial = true, partial_path(path)
     how.descriptor = C.ls_file_create(partial, path)
   end
-  if how.descriptor < 0 then return nil, ("cannot write to %s: %s"):format(label, core.strerror()) end
+  if how.descriptor < 0 then
+    return nil, ("cannot write to %s: %s"):format(label, core.strerror())
+  end
   tally.add("terminals", C.isatty(how.descriptor))
 
-  local formatter = options.format == "lines" and {} or require("luastream.connectors.write_formats")[options.format](options)
+  local formatter = options.format == "lines" and {}
+    or require("luastream.connectors.write_formats")[options.format](options)
   local writer = Writer.new(formatter, function(errno)
     if errno == EPIPE and destination.descriptor == STDOUT then return job:abort() end
     job:fail(("cannot write to %s: %s"):format(label, core.strerror(errno)))

@@ -16,7 +16,12 @@ local file_source = {
 ---@return luastream.Endpoint
 function file_source.declare(_, address, options)
   formats.to_c(options)
-  return { connector = file_source, address = address, options = options, label = address == "-" and "stdin" or address }
+  return {
+    connector = file_source,
+    address = address,
+    options = options,
+    label = address == "-" and "stdin" or address,
+  }
 end
 
 --- A name that exists is a file, even if it looks like a pattern.
@@ -25,11 +30,20 @@ end
 ---@return string[]
 local function find(address, where)
   local status = files.status(address)
-  if address == "-" or status.type == C.LS_REGULAR or status.type == C.LS_SPECIAL then return { address } end
-  if status.type == C.LS_DIRECTORY then
-    script.fail_at(where, '%s is a folder; to read its files, write "%s/*"', address, (address:gsub("/$", "")))
+  if address == "-" or status.type == C.LS_REGULAR or status.type == C.LS_SPECIAL then
+    return { address }
   end
-  if not address:find "[*?[{]" then script.fail_at(where, "cannot read %s: %s", address, status.problem) end
+  if status.type == C.LS_DIRECTORY then
+    script.fail_at(
+      where,
+      '%s is a folder; to read its files, write "%s/*"',
+      address,
+      (address:gsub("/$", ""))
+    )
+  end
+  if not address:find "[*?[{]" then
+    script.fail_at(where, "cannot read %s: %s", address, status.problem)
+  end
   local ok, paths = pcall(files.glob, address)
   if not ok then script.fail_at(where, "%s", paths) end
   return paths[1] and paths or script.fail_at(where, "no file matches %s", address)
@@ -51,7 +65,9 @@ function file_source.check(endpoint, where, claims)
     end
     claims.stdin = claims.stdin or path == "-"
     local status = files.status(path == "-" and 0 or path)
-    if status.type == C.LS_REGULAR then claims.inputs[status.identity] = path == "-" and "stdin" or path end
+    if status.type == C.LS_REGULAR then
+      claims.inputs[status.identity] = path == "-" and "stdin" or path
+    end
     endpoint.replayable = endpoint.replayable and status.type ~= C.LS_SPECIAL
     endpoint.size = endpoint.size + status.size
   end
@@ -61,7 +77,12 @@ end
 ---@param job any the budget to charge, or nil
 ---@return any reader
 function file_source.reader(endpoint, job)
-  return C.ls_reader_of_files(job, formats.to_c(endpoint.options), core.strings(endpoint.files), #endpoint.files)
+  return C.ls_reader_of_files(
+    job,
+    formats.to_c(endpoint.options),
+    core.strings(endpoint.files),
+    #endpoint.files
+  )
 end
 
 ---@param node luastream.Node

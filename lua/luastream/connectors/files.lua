@@ -22,7 +22,11 @@ function files.status(file)
   if (type(file) == "number" and C.ls_descriptor_stat or C.ls_file_stat)(file, status) ~= 0 then
     return { type = C.LS_MISSING, size = 0, problem = core.strerror() }
   end
-  return { type = status.type, size = status.size, identity = ("%s:%s"):format(status.device, status.inode) }
+  return {
+    type = status.type,
+    size = status.size,
+    identity = ("%s:%s"):format(status.device, status.inode),
+  }
 end
 
 --- The path without links, as far as it exists.
@@ -62,7 +66,9 @@ end
 local function glob_once(pattern)
   local length = ffi.new "uint32_t[1]"
   local text = C.ls_glob(pattern, length)
-  if text == nil then error(("a folder of %s cannot be read: %s"):format(pattern, core.strerror()), 0) end
+  if text == nil then
+    error(("a folder of %s cannot be read: %s"):format(pattern, core.strerror()), 0)
+  end
   local paths = {}
   for path in ffi.string(text, length[0]):gmatch "%Z+" do
     paths[#paths + 1] = path
@@ -88,7 +94,13 @@ local function glob_into(pattern, found)
     above = above .. "*/"
     if not glob_once(above)[1] then return end
   end
-  error(("%s goes more than %d folders deep; is there a loop of links?"):format(pattern, MOST_FOLDER_DEPTH), 0)
+  error(
+    ("%s goes more than %d folders deep; is there a loop of links?"):format(
+      pattern,
+      MOST_FOLDER_DEPTH
+    ),
+    0
+  )
 end
 
 --- The files that match, in the order of their names' bytes.

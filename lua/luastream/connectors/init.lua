@@ -35,7 +35,9 @@ function connectors.source(owner, address, options)
   elseif kind ~= "table" and kind ~= "function" then
     script.fail("%s: the address must be text, a list or a function, not %s", owner, kind)
   end
-  local connector = require(kind == "string" and "luastream.connectors.file_source" or "luastream.connectors.lua_source")
+  local connector = require(
+    kind == "string" and "luastream.connectors.file_source" or "luastream.connectors.lua_source"
+  )
   return connector.declare(owner, address, schema.options(owner, connector.options, options))
 end
 

@@ -23,7 +23,10 @@ function lua_source.declare(owner, address, options)
   local is_list = type(address) == "table"
   for position in pairs(is_list and address or {}) do
     if type(position) ~= "number" then
-      script.fail("%s: the table must be a list of messages, as in { { id = 1 }, { id = 2 } }", owner)
+      script.fail(
+        "%s: the table must be a list of messages, as in { { id = 1 }, { id = 2 } }",
+        owner
+      )
     end
   end
   return {
@@ -85,7 +88,11 @@ function Feeder:add(value)
     C.ls_batch_add_value(self.batch, self.model, kind, text, #text)
     self.bytes = self.bytes + #text
   else
-    C.ls_batch_add_failure(self.batch, self.model, failures.draft(C.LS_DECODE, self.node.id, problem or ""))
+    C.ls_batch_add_failure(
+      self.batch,
+      self.model,
+      failures.draft(C.LS_DECODE, self.node.id, problem or "")
+    )
   end
 end
 
@@ -96,9 +103,11 @@ end
 ---@return fun() stop
 function lua_source.start(node, port, job)
   local room, stopping, ended = scheduler.condition(), false, false
-  local handle = C.ls_fed_source(core.context.job, port, node.id, scheduler.listen(function() room:notify() end))
+  local handle =
+    C.ls_fed_source(core.context.job, port, node.id, scheduler.listen(function() room:notify() end))
   local model = ffi.new("ls_record", { data = "" })
-  local feeder = setmetatable({ node = node, handle = handle, model = model, bytes = 0, count = 0 }, Feeder)
+  local feeder =
+    setmetatable({ node = node, handle = handle, model = model, bytes = 0, count = 0 }, Feeder)
   local next_value = lua_source.iterator(node.source.address)
   tally.add("bytes_total", math.huge)
 
@@ -116,7 +125,9 @@ function lua_source.start(node, port, job)
       local value = next_value()
       if value == nil or ended then return false end
       if not rawequal(value, codec.drop) then feeder:add(value) end
-    until (feeder.batch and feeder.batch.count >= MOST_RECORDS) or feeder.bytes >= MOST_BYTES or C.ls_clock() > due
+    until (feeder.batch and feeder.batch.count >= MOST_RECORDS)
+      or feeder.bytes >= MOST_BYTES
+      or C.ls_clock() > due
     return true
   end
 

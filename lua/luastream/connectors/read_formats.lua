@@ -19,12 +19,18 @@ local read_formats = {}
 ---@return luastream.Field[]
 function read_formats.options(formats)
   return {
-    schema.choice("format", { values = formats, doc = "by default CSV for `.csv` and `.tsv`, else JSON" }),
+    schema.choice(
+      "format",
+      { values = formats, doc = "by default CSV for `.csv` and `.tsv`, else JSON" }
+    ),
     schema.boolean("split_arrays", {
       doc = "whether a top-level JSON array gives its elements; by default it does in `.json` files",
     }),
     schema.character("separator", { doc = "between CSV cells; by default it is found" }),
-    schema.count("header_line", { min = 1, max = 2 ^ 31, doc = "the line of the CSV header; by default it is found" }),
+    schema.count(
+      "header_line",
+      { min = 1, max = 2 ^ 31, doc = "the line of the CSV header; by default it is found" }
+    ),
     schema.text("encoding", {
       doc = 'a name that iconv knows, such as `"windows-1252"`; by default UTF-8, or what a byte-order mark says',
     }),
@@ -46,7 +52,11 @@ function read_formats.to_c(options)
   local encoding = options.encoding
   if encoding and not encoding:lower():find "^utf%-?8$" then
     -- A slash would let iconv drop or change what it cannot convert.
-    if #encoding >= ffi.sizeof(converted.encoding) or encoding:find "/" or not C.ls_encoding_exists(encoding) then
+    if
+      #encoding >= ffi.sizeof(converted.encoding)
+      or encoding:find "/"
+      or not C.ls_encoding_exists(encoding)
+    then
       script.fail('there is no encoding "%s"; `iconv -l` lists them', encoding)
     end
     converted.encoding = encoding

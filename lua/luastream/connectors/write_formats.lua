@@ -1,9 +1,9 @@
 --- How a sink turns messages into its lines.
 local batches = require "luastream.engine.batches"
+local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
 local ffi = require "ffi"
-local codec = require "luastream.json.codec"
 local tally = require "luastream.engine.tally"
 
 local C = core.C
@@ -49,7 +49,12 @@ write_formats.bytes = write_formats.text
 function write_formats.csv(options)
   local columns = options.found_columns or options.columns or {}
   local writer = ffi.gc(
-    C.ls_csv_writer_new(options.separator:byte(), core.strings(columns), #columns, options.columns ~= nil),
+    C.ls_csv_writer_new(
+      options.separator:byte(),
+      core.strings(columns),
+      #columns,
+      options.columns ~= nil
+    ),
     C.ls_csv_writer_free
   )
   local function checking(accept)
@@ -64,7 +69,9 @@ function write_formats.csv(options)
   return {
     format = checking(function(cursor) C.ls_csv_writer_row(writer, cursor) end),
     screen = checking(C.ls_cursor_keep),
-    header = not options.found_columns and function(batch) return C.ls_csv_writer_header(writer, batch) end or nil,
+    header = not options.found_columns and function(batch)
+      return C.ls_csv_writer_header(writer, batch)
+    end or nil,
   }
 end
 

@@ -57,7 +57,9 @@ end
 ---@param each fun(out: luastream.Batch, record: luastream.Record)
 ---@return luastream.Emit
 function batches.per_record(emit, each)
-  return function(batch) batches.pass_on(emit, batch.mark == C.LS_DATA and batches.map(batch, each) or batch) end
+  return function(batch)
+    batches.pass_on(emit, batch.mark == C.LS_DATA and batches.map(batch, each) or batch)
+  end
 end
 
 local whole_document = ffi.new("ls_field", { read = true })

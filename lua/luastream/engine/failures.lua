@@ -47,7 +47,9 @@ end
 function failures.blame(batch, node)
   for i = 0, batch.failures > 0 and batch.count - 1 or -1 do
     local failure = batch.records[i].failure
-    if failure ~= nil and failure.step == 0 then ffi.cast("ls_failure *", failure).step = node.id end
+    if failure ~= nil and failure.step == 0 then
+      ffi.cast("ls_failure *", failure).step = node.id
+    end
   end
 end
 

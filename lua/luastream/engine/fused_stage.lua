@@ -83,9 +83,7 @@ function fused_stage.open(job, stage, emit)
     local lane, cursor = batch.lane, new_cursor(stage, batch)
     ---@type fun()?
     local await = pool:lend(stage, cursor)
-    local function advance()
-      await = (await or pool:lend(stage, cursor))()
-    end
+    local function advance() await = (await or pool:lend(stage, cursor))() end
     window:add(lane, function() work_through(job, stage, cursor, advance, deliver) end)
   end
 end

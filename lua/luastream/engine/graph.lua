@@ -83,11 +83,14 @@ end
 ---@return luastream.Emit
 local function edge(from, into, earlier_routes, push)
   if earlier_routes > 0 then
-    push = batches.per_record(push, function(out, record)
-      C.ls_batch_add(out, record).route = record.route + earlier_routes
-    end)
+    push = batches.per_record(
+      push,
+      function(out, record) C.ls_batch_add(out, record).route = record.route + earlier_routes end
+    )
   end
-  if from.handler and not into.handler and into.guarded then push = batches.per_record(push, enter_afresh) end
+  if from.handler and not into.handler and into.guarded then
+    push = batches.per_record(push, enter_afresh)
+  end
   return push
 end
 

@@ -81,7 +81,9 @@ end
 function Job:fail_on(record)
   if self.stopped_on_message then return end
   local err = failures.error_of(record)
-  local tries = record.envelope.attempt > 1 and (" after %d attempts"):format(record.envelope.attempt) or ""
+  local tries = record.envelope.attempt > 1
+      and (" after %d attempts"):format(record.envelope.attempt)
+    or ""
   self.stopped_on_message = true
   tally.add("failed", 1)
   self:fail(("%s%s:\n  %s"):format(failures.headline(record, err), tries, err.message))
@@ -210,7 +212,9 @@ function Job:pump(node, push)
   if is_wanted(self:head_of(node)) then
     if event.value ~= C.LS_EXHAUSTED and replayable then self.cut_short[node] = true end
     if event.value == C.LS_STOPPED_MID_MESSAGE and not self.failed and not self.cut_short[node] then
-      log.warn(("%s was stopped in the middle of a message, which is not read"):format(node.source.label))
+      log.warn(
+        ("%s was stopped in the middle of a message, which is not read"):format(node.source.label)
+      )
     end
   end
   push(batches.marker(C.LS_END, node.id))
@@ -231,11 +235,17 @@ function Job:start_source(node, push)
   local events = scheduler.queue()
   local port = scheduler.listen(function(event)
     if event.kind ~= C.LS_STALLED then
-      return events:push { kind = event.kind, value = event.value, batch = ffi.cast("ls_batch *", event.pointer) }
+      return events:push {
+        kind = event.kind,
+        value = event.value,
+        batch = ffi.cast("ls_batch *", event.pointer),
+      }
     end
     -- Any pipeline may be the one that holds the budget.
     for _, source in pairs(self.running) do
-      if source.events:length() == 0 or source.events == events then source.events:push { kind = C.LS_STALLED } end
+      if source.events:length() == 0 or source.events == events then
+        source.events:push { kind = C.LS_STALLED }
+      end
     end
   end)
   local handle, stop = node.source.connector.start(node, port, self)
@@ -260,7 +270,9 @@ function Job:close_sinks()
     writer:close()
   end
   local unsettled = C.ls_job_unsettled(core.context.job)
-  if unsettled > 0 then self:fail(("luastream: internal error: %d batches have no verdict"):format(unsettled)) end
+  if unsettled > 0 then
+    self:fail(("luastream: internal error: %d batches have no verdict"):format(unsettled))
+  end
   for _, writer in ipairs(distinct) do
     writer:conclude(not self.failed and not incomplete[writer])
   end

@@ -162,7 +162,9 @@ end
 
 ---@param run luastream.Run
 ---@return luastream.Message
-function message.new(run) return (setmetatable({ _run = run, _number = run.cursor.visited }, Message)) end
+function message.new(run)
+  return (setmetatable({ _run = run, _number = run.cursor.visited }, Message))
+end
 
 --- Sets a slice to a copy of `text` that lives as long as the batch; nil makes it absent.
 ---@param batch luastream.Batch
@@ -174,11 +176,15 @@ function message.store(batch, slice, text) C.ls_batch_store(batch, slice, text, 
 ---@param run luastream.Run
 ---@return string? problem
 function message.commit(run)
-  local changes, out = run.changes --[[@as luastream.Changes]], run.cursor.out
+  local changes, out =
+    run.changes, --[[@as luastream.Changes]]
+    run.cursor.out
   local envelope = C.ls_batch_envelope(out, run.cursor.envelope)
   envelope.time = changes.time or envelope.time
   if changes.key ~= nil then message.store(out, envelope.key, changes.key or nil) end
-  if changes.headers then message.store(out, envelope.headers, packed_pairs.pack(changes.headers.pairs)) end
+  if changes.headers then
+    message.store(out, envelope.headers, packed_pairs.pack(changes.headers.pairs))
+  end
   if changes.meta then
     local packed, problem = pack_meta(changes.meta)
     if problem then return problem end

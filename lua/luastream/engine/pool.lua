@@ -43,7 +43,8 @@ end
 ---@return luastream.Pool
 ---@return boolean loaded whether all did
 function Pool.start(size, stages, argument)
-  local self = setmetatable({ size = size, lent = {}, running = 0, changed = scheduler.condition() }, Pool)
+  local self =
+    setmetatable({ size = size, lent = {}, running = 0, changed = scheduler.condition() }, Pool)
   local answered, loaded = 1, true
   local port = scheduler.listen(function(event)
     if event.kind == C.LS_WORK_DONE then return self.lent[identity(event.pointer)]() end

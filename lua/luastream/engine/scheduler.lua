@@ -89,7 +89,9 @@ function Condition:wait(seconds)
   waiters[#waiters + 1] = waiter
   suspend(waiter, seconds)
   for i = 1, #waiters do -- after a time-out it is still listed
-    if waiters[i] == waiter and waiters == self.waiters then return table.remove(waiters, i) and nil end
+    if waiters[i] == waiter and waiters == self.waiters then
+      return table.remove(waiters, i) and nil
+    end
   end
 end
 
@@ -203,7 +205,9 @@ function scheduler.run(main)
       current, scheduler.turns.count = task, scheduler.turns.count + 1
       local ok, outcome = coroutine.resume(task)
       if not ok then error(debug.traceback(task, outcome), 0) end
-      if outcome ~= suspend and coroutine.status(task) == "suspended" then paused[#paused + 1] = task end
+      if outcome ~= suspend and coroutine.status(task) == "suspended" then
+        paused[#paused + 1] = task
+      end
     end
     current = nil
     if result then return result end

@@ -10,7 +10,9 @@ local tally = { PREFIX = "luastream." }
 ---@param name luastream.Tally
 ---@param job? any by default, this worker's
 ---@return any counter
-function tally.counter(name, job) return C.ls_job_counter(job or core.context.job, tally.PREFIX .. name) end
+function tally.counter(name, job)
+  return C.ls_job_counter(job or core.context.job, tally.PREFIX .. name)
+end
 
 --- Returns the new total.
 ---@param name luastream.Tally

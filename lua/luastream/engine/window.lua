@@ -15,7 +15,10 @@ Window.__index = Window
 ---@param size integer how many batches of a lane may wait
 ---@return luastream.Window
 function Window.new(emit, size)
-  return setmetatable({ emit = emit, size = size, lanes = {}, changed = scheduler.condition() }, Window)
+  return setmetatable(
+    { emit = emit, size = size, lanes = {}, changed = scheduler.condition() },
+    Window
+  )
 end
 
 --- Calls `finish`, which may wait and emit, once all that was added before it has finished.

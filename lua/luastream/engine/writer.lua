@@ -32,13 +32,17 @@ end
 ---@param batch luastream.Batch
 ---@param node luastream.Node
 ---@return luastream.Batch
-function Writer:screen(batch, node) return self.formatter.screen and self.formatter.screen(batch, node) or batch end
+function Writer:screen(batch, node)
+  return self.formatter.screen and self.formatter.screen(batch, node) or batch
+end
 
 --- As `screen`, and the other records are what the sink writes.
 ---@param batch luastream.Batch
 ---@param node luastream.Node
 ---@return luastream.Batch
-function Writer:format(batch, node) return self.formatter.format and self.formatter.format(batch, node) or batch end
+function Writer:format(batch, node)
+  return self.formatter.format and self.formatter.format(batch, node) or batch
+end
 
 ---@private
 function Writer:write_header()
@@ -54,7 +58,9 @@ end
 ---@param counted_as luastream.Tally
 function Writer:write(batch, counted_as)
   self:write_header()
-  if not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count) then self.changed:wait() end
+  if not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count) then
+    self.changed:wait()
+  end
 end
 
 --- Waits until all that was written is settled.

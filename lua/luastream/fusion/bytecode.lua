@@ -73,7 +73,10 @@ function bytecode.reaches(fn, targets)
       tables[#tables + 1] = value
       meet(rawget(value, 1))
       meet(getmetatable(value) and rawget(debug.getmetatable(value), "__index"))
-    elseif debug.getinfo(value, "S").what ~= "C" and not debug.getinfo(value, "S").source:find "^=luastream" then
+    elseif
+      debug.getinfo(value, "S").what ~= "C"
+      and not debug.getinfo(value, "S").source:find "^=luastream"
+    then
       collect_names(value, names)
       meet(getfenv(value))
       for i = 1, util.funcinfo(value).upvalues do

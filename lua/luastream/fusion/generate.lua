@@ -67,7 +67,10 @@ function Source:build(tree, field)
   for name, child in paths.each(tree) do
     local laid = field.children[name]
     if child.read then self:build(child, laid) end
-    members[#members + 1] = ("[%q] = %s"):format(name, child.read and "v" .. laid.number or "UNREAD")
+    members[#members + 1] = ("[%q] = %s"):format(
+      name,
+      child.read and "v" .. laid.number or "UNREAD"
+    )
   end
   self:line("v%d = { %s }", n, table.concat(members, ", "))
   self:line("else v%d = load(cursor, slots[%d]) end", n, n)
@@ -141,7 +144,8 @@ function Source:project(tree)
   self:line "end"
 end
 
-local COMMIT = "if run.changes then local problem = commit(run) if problem then return problem end end"
+local COMMIT =
+  "if run.changes then local problem = commit(run) if problem then return problem end end"
 
 --- What follows a call, by role. `#` stands for the operation's number.
 ---@type table<luastream.Role, string>
@@ -216,7 +220,10 @@ function Source:body(operations, uses, built, root)
     with_message = with_message or operation.sees_message
   end
   self:line "local function body(run, cursor)"
-  self:line("local slots, msg, doc, fetched = cursor.slots, %s", with_message and "new_message(run)" or "nil")
+  self:line(
+    "local slots, msg, doc, fetched = cursor.slots, %s",
+    with_message and "new_message(run)" or "nil"
+  )
   for number, operation in ipairs(operations) do
     local is_map = operation.role == "map"
     if is_map and not mapped then

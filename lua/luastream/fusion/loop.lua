@@ -30,7 +30,10 @@ function Loop.new(operations, full_tables)
     laid.first_child, laid.child_count = field.first_child, field.child_count
   end
   local loop = assert(loadstring(source, "=luastream.loop"))(runtime, operations)
-  return setmetatable({ loop = loop, fields = fields, layout = layout, lock = scheduler.lock() }, Loop)
+  return setmetatable(
+    { loop = loop, fields = fields, layout = layout, lock = scheduler.lock() },
+    Loop
+  )
 end
 
 --- Moves the cursor to its end or its next pause. Its `out` is then a new batch of the results.

@@ -37,7 +37,9 @@ function runtime.load(cursor, slot)
   if kind == ABSENT then return nil end
   if kind == NULL then return null end
   if kind == TRUE or kind == FALSE then return kind == TRUE end
-  if kind == BIG_INTEGER then return big_integer.from_digits(ffi.string(slot.text.data, slot.text.length)) end
+  if kind == BIG_INTEGER then
+    return big_integer.from_digits(ffi.string(slot.text.data, slot.text.length))
+  end
   return (codec.load(cursor, slot.node))
 end
 
@@ -97,7 +99,9 @@ end
 ---@param result any
 ---@return string
 function runtime.no_list(result)
-  local found = result == nil and "nothing" or rawequal(result, null) and "null" or "a " .. type(result)
+  local found = result == nil and "nothing"
+    or rawequal(result, null) and "null"
+    or "a " .. type(result)
   return ("the function returned %s; return a list, or {} for no messages"):format(found)
 end
 

@@ -83,9 +83,10 @@ rule("CALLMT", function(flow, i) flow:call(i.a, i.d) end)
 rule("RET", function(flow, i) flow:use(i.a, i.a + i.d - 2) end)
 rule("RETM", function(flow, i) flow:use(i.a, i.a + i.d - 1) end)
 rule("UGET", function(flow, i) flow:load(i.a, select(2, debug.getupvalue(flow.fn, i.d + 1))) end)
-rule("GGET", function(flow, i)
-  flow:load(i.a, rawget(getfenv(flow.fn), bytecode.constant(flow.fn, i.d)))
-end)
+rule(
+  "GGET",
+  function(flow, i) flow:load(i.a, rawget(getfenv(flow.fn), bytecode.constant(flow.fn, i.d))) end
+)
 
 --- Rules for opcodes that use some operands, and then may overwrite register A.
 local function uses(operands, overwrites)
@@ -137,7 +138,10 @@ end)
 
 rule("TSETS", function(flow, i)
   flow:use(i.a)
-  flow:each_path(i.b, function(path) paths.child(path, bytecode.constant(flow.fn, i.c)).written = true end)
+  flow:each_path(
+    i.b,
+    function(path) paths.child(path, bytecode.constant(flow.fn, i.c)).written = true end
+  )
 end)
 
 rule("RET1", function(flow, i)

@@ -20,7 +20,11 @@ function common.takes(node, err)
   local ok, result = xpcall(node.args.when, script.trap, err)
   if ok then return result and true or false end
   local text, where = script.untrap(result)
-  log.limited(node, "error", ("%s: the when of :%s raised: %s"):format(where or node.where, node.step.name, text))
+  log.limited(
+    node,
+    "error",
+    ("%s: the when of :%s raised: %s"):format(where or node.where, node.step.name, text)
+  )
   return false
 end
 

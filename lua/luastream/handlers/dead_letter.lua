@@ -17,7 +17,8 @@ return {
   },
   handler = true,
   declare = function(node)
-    node.sink = connectors.sink("dead_letter", node.args.address, { append = true, format = "lines" })
+    node.sink =
+      connectors.sink("dead_letter", node.args.address, { append = true, format = "lines" })
   end,
   build = function(stage, job)
     local node, writer = stage.node, job.writers[stage.node]

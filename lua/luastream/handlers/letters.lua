@@ -65,11 +65,14 @@ end
 function letters.restore(out, carrier, letter)
   local bytes = type(letter) == "table" and get_bytes(letter, "record")
   if not bytes then error("this is no dead letter: it has no record", 0) end
-  if letter.truncated == true then error("the dead letter holds only the start of its message", 0) end
+  if letter.truncated == true then
+    error("the dead letter holds only the start of its message", 0)
+  end
 
   local envelope, headers = C.ls_batch_envelope(out, carrier.envelope), {}
   for i, header in ipairs(type(letter.headers) == "table" and letter.headers or {}) do
-    headers[i] = { name = get_bytes(header, "name") or "", value = get_bytes(header, "value") or null }
+    headers[i] =
+      { name = get_bytes(header, "name") or "", value = get_bytes(header, "value") or null }
   end
   message.store(out, envelope.key, get_bytes(letter, "key"))
   message.store(out, envelope.headers, packed_pairs.pack(headers))

@@ -24,7 +24,9 @@ local BATCHES_WAITING = 256
 local function guards(stage, record)
   for _, route in ipairs(stage.routes) do
     for _, guarded in ipairs(route) do
-      if guarded.first <= record.failure.step and record.failure.step <= guarded.last then return true end
+      if guarded.first <= record.failure.step and record.failure.step <= guarded.last then
+        return true
+      end
     end
   end
   return false
@@ -48,7 +50,8 @@ local function choose(stage, batch)
       replaced[failures.family(record)] = true
       for _, origin in ipairs(failures.origins(record, seen)) do
         local failed_at = math.max(failure.step, origin.record.envelope.passed)
-        slots[#slots + 1] = { origin = origin.record, route = origin.route, position = i, failed_at = failed_at }
+        slots[#slots + 1] =
+          { origin = origin.record, route = origin.route, position = i, failed_at = failed_at }
       end
     end
   end
@@ -99,11 +102,16 @@ local function run_again(stage, batch, slots)
   local results, first = C.ls_batch_derive(batch), 1
   while slots[first] do
     local input, model = C.ls_batch_derive(batch), slots[first]
-    while slots[first] and slots[first].route == model.route and slots[first].failed_at == model.failed_at do
+    while
+      slots[first]
+      and slots[first].route == model.route
+      and slots[first].failed_at == model.failed_at
+    do
       local origin = slots[first].origin
       local record = C.ls_batch_add_value(input, origin, origin.kind, origin.data, origin.length)
       local envelope = C.ls_batch_envelope(input, origin.envelope)
-      envelope.attempt, envelope.retry_slot, envelope.passed = envelope.attempt + 1, first, model.failed_at
+      envelope.attempt, envelope.retry_slot, envelope.passed =
+        envelope.attempt + 1, first, model.failed_at
       record.envelope, record.route, first = envelope, model.route, first + 1
     end
     run_through(stages_for(stage, model), input, results)
@@ -120,7 +128,9 @@ end
 local function put_in_place(batch, results, slots, replaced)
   local out, next_result = C.ls_batch_derive(results), 0
   for i = 0, batch.count - 1 do
-    if not replaced[failures.family(batch.records + i)] then C.ls_batch_add(out, batch.records + i) end
+    if not replaced[failures.family(batch.records + i)] then
+      C.ls_batch_add(out, batch.records + i)
+    end
     while next_result < results.count do
       local result = results.records + next_result
       if slots[result.envelope.retry_slot].position > i then break end
@@ -144,7 +154,9 @@ local function persist(job, stage, batch)
   for retry = 0, args.attempts - 2 do
     local slots, replaced = choose(stage, batch)
     if not slots[1] then break end
-    if not job:wait(stage, args.delay * args.backoff ^ retry) then return job:discard(stage, batch) end
+    if not job:wait(stage, args.delay * args.backoff ^ retry) then
+      return job:discard(stage, batch)
+    end
     batch = put_in_place(batch, run_again(stage, batch, slots), slots, replaced)
   end
   return batch
@@ -157,7 +169,10 @@ return {
   options = {
     schema.count("attempts", { default = 3, min = 1, doc = "how many in all, the first included" }),
     schema.duration("delay", { default = "100ms", doc = "the wait before the second attempt" }),
-    schema.number("backoff", { default = 1, min = 1, doc = "each wait is this many times the last" }),
+    schema.number(
+      "backoff",
+      { default = 1, min = 1, doc = "each wait is this many times the last" }
+    ),
     common.when_option,
   },
   handler = true,

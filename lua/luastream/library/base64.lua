@@ -18,7 +18,9 @@ end
 ---@param bytes string
 ---@return string
 function base64.encode(bytes)
-  if type(bytes) ~= "string" then error(("ls.base64.encode: expected text, not %s"):format(type(bytes)), 0) end
+  if type(bytes) ~= "string" then
+    error(("ls.base64.encode: expected text, not %s"):format(type(bytes)), 0)
+  end
   return through(C.ls_base64_encode, bytes) --[[@as string]]
 end
 
@@ -28,8 +30,12 @@ local URL_SAFE = { ["-"] = "+", ["_"] = "/" }
 ---@param text string
 ---@return string
 function base64.decode(text)
-  if type(text) ~= "string" then error(("ls.base64.decode: expected text, not %s"):format(type(text)), 0) end
-  local digits = text:gsub("[%s_-]", function(byte) return URL_SAFE[byte] or "" end):match "^([%w+/]*)=?=?$"
+  if type(text) ~= "string" then
+    error(("ls.base64.decode: expected text, not %s"):format(type(text)), 0)
+  end
+  local digits = text
+    :gsub("[%s_-]", function(byte) return URL_SAFE[byte] or "" end)
+    :match "^([%w+/]*)=?=?$"
   local padding = digits and -#digits % 4
   local bytes = digits and padding < 3 and through(C.ls_base64_decode, digits .. ("="):rep(padding))
   if not bytes then error("ls.base64.decode: the text is not base64", 0) end

@@ -18,12 +18,21 @@ local Cache = {}
 Cache.__index = Cache
 
 Cache.options = {
-  schema.duration("ttl", { doc = "how long an entry lasts after it is written; by default for ever" }),
-  schema.count("retries", { min = 0, doc = "for a cache that can be down; a `memory:` cache never is" }),
+  schema.duration(
+    "ttl",
+    { doc = "how long an entry lasts after it is written; by default for ever" }
+  ),
+  schema.count(
+    "retries",
+    { min = 0, doc = "for a cache that can be down; a `memory:` cache never is" }
+  ),
   schema.duration("retry_period", { doc = "the wait between those retries" }),
 }
 
-Cache.argument = schema.predicate("a cache from ls.cache", function(value) return getmetatable(value) == Cache end)
+Cache.argument = schema.predicate(
+  "a cache from ls.cache",
+  function(value) return getmetatable(value) == Cache end
+)
 
 local address_field = schema.text("address", { doc = "" })
 local unnamed = 0
@@ -36,7 +45,10 @@ function Cache.new(address, options)
   local args = schema.call("ls.cache", { address_field }, Cache.options, address, options)
   local name = address:match "^memory:(.*)"
   if not name then
-    script.fail('ls.cache: there is no cache for "%s" addresses; use "memory:"', address:match "^%a*:?")
+    script.fail(
+      'ls.cache: there is no cache for "%s" addresses; use "memory:"',
+      address:match "^%a*:?"
+    )
   elseif name == "" then
     plan.require_loading 'ls.cache("memory:")'
     unnamed = unnamed + 1

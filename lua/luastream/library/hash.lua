@@ -19,7 +19,8 @@ end
 ---@param value any
 ---@return string
 local function bytes_of(value)
-  return type(value) ~= "table" and key.text(value) or error("ls.hash: expected text or a number", 0)
+  return type(value) ~= "table" and key.text(value)
+    or error("ls.hash: expected text or a number", 0)
 end
 
 ---@param text string|number

@@ -13,12 +13,19 @@ log.CLEAR_LINE = log.on_terminal and "\r\27[K" or ""
 ---@param text string
 ---@param controls string a pattern
 local function escape(text, controls)
-  return (text:gsub(controls, function(byte) return byte == "\n" and "\\n" or ("\\x%02X"):format(byte:byte()) end))
+  return (
+    text:gsub(
+      controls,
+      function(byte) return byte == "\n" and "\\n" or ("\\x%02X"):format(byte:byte()) end
+    )
+  )
 end
 
 --- Writes lines for people, whatever the level.
 ---@param text string
-function log.report(text) io.stderr:write(log.CLEAR_LINE .. escape(text, "[%z\1-\8\11-\31\127]") .. "\n") end
+function log.report(text)
+  io.stderr:write(log.CLEAR_LINE .. escape(text, "[%z\1-\8\11-\31\127]") .. "\n")
+end
 
 --- Scripts' `print`.
 function log.print(...)
@@ -49,7 +56,8 @@ local function at_level(level)
   end
 end
 
-log.debug, log.info, log.warn, log.error = at_level "debug", at_level "info", at_level "warn", at_level "error"
+log.debug, log.info, log.warn, log.error =
+  at_level "debug", at_level "info", at_level "warn", at_level "error"
 
 local last_said = setmetatable({}, { __mode = "k" })
 

@@ -25,7 +25,10 @@ local function decode(batch, each)
   end
   if cursor.out.failures > 0 then
     local record = cursor.out.records[0]
-    problem = ("cannot decode %s: %s"):format(failures.place_of(record), core.text(record.failure.message))
+    problem = ("cannot decode %s: %s"):format(
+      failures.place_of(record),
+      core.text(record.failure.message)
+    )
   end
   C.ls_batch_settle(cursor.out)
   C.ls_cursor_free(cursor)
@@ -42,13 +45,16 @@ local function read_files(endpoint, list)
     C.ls_batch_add(letter, cursor.record)
     return decode(require("luastream.steps.restore").batch(letter), collect)
   end
-  if endpoint.address == "-" and shared.is_helper then script.fail "ls.read: stdin cannot be read by several threads" end
+  if endpoint.address == "-" and shared.is_helper then
+    script.fail "ls.read: stdin cannot be read by several threads"
+  end
   file_source.check(endpoint, script.where(), { inputs = {} })
   local reader, problem = file_source.reader(endpoint, nil), nil
   while not problem do
     local batch = C.ls_reader_next(reader)
     if batch == nil then break end
-    problem = decode(batch, endpoint.options.format == "dead_letter" and collect_restored or collect)
+    problem =
+      decode(batch, endpoint.options.format == "dead_letter" and collect_restored or collect)
   end
   C.ls_reader_free(reader)
   if problem then script.fail("ls.read: %s", problem) end
@@ -75,11 +81,13 @@ end
 ---@return string[] names
 ---@return string separator
 function read.csv_header(path)
-  local reader, names = file_source.reader({ files = { path }, options = { format = "csv" } }, nil), {}
+  local reader, names =
+    file_source.reader({ files = { path }, options = { format = "csv" } }, nil), {}
   local batch = C.ls_reader_next(reader)
   if batch ~= nil then C.ls_batch_settle(batch) end
   while C.ls_reader_column(reader, #names) ~= nil do
-    names[#names + 1] = codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
+    names[#names + 1] =
+      codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
   end
   local separator = string.char(C.ls_reader_separator(reader))
   C.ls_reader_free(reader)

@@ -14,11 +14,21 @@ local FIRST_SECOND, LAST_SECOND = -62167219200, 253402300799 -- of the years 0 t
 local function days_of(year, month, day)
   if month < 1 or month > 12 then return nil end
   local leap = (year % 4 == 0 and (year % 100 ~= 0 or year % 400 == 0)) and 1 or 0
-  local length = DAYS_BEFORE_MONTH[month + 1] - DAYS_BEFORE_MONTH[month] + (month == 2 and leap or 0)
+  local length = DAYS_BEFORE_MONTH[month + 1]
+    - DAYS_BEFORE_MONTH[month]
+    + (month == 2 and leap or 0)
   if day < 1 or day > length then return nil end
   local before = year - 1
-  local leap_days = math.floor(before / 4) - math.floor(before / 100) + math.floor(before / 400) - 477
-  return (year - 1970) * 365 + leap_days + DAYS_BEFORE_MONTH[month] + (month > 2 and leap or 0) + day - 1
+  local leap_days = math.floor(before / 4)
+    - math.floor(before / 100)
+    + math.floor(before / 400)
+    - 477
+  return (year - 1970) * 365
+    + leap_days
+    + DAYS_BEFORE_MONTH[month]
+    + (month > 2 and leap or 0)
+    + day
+    - 1
 end
 
 ---@param zone string
@@ -55,7 +65,9 @@ end
 ---@param pattern? string
 ---@return number
 function time.parse(text, pattern)
-  if type(text) ~= "string" then error(("ls.time.parse: expected text, not %s"):format(type(text)), 0) end
+  if type(text) ~= "string" then
+    error(("ls.time.parse: expected text, not %s"):format(type(text)), 0)
+  end
   local seconds = not pattern and parse_rfc3339(text)
   if pattern and not text:find("\0", 1, true) and C.ls_time_parse(text, pattern, seconds_out) then
     seconds = seconds_out[0]
@@ -64,7 +76,8 @@ function time.parse(text, pattern)
     or error(
       ("ls.time.parse: %q is no time like %s"):format(
         text:sub(1, 64),
-        pattern and ("%q"):format(pattern) or "2024-05-31T12:00:00Z; for another form, give a pattern such as \"%d/%m/%Y\""
+        pattern and ("%q"):format(pattern)
+          or '2024-05-31T12:00:00Z; for another form, give a pattern such as "%d/%m/%Y"'
       ),
       0
     )
@@ -81,10 +94,12 @@ function time.format(seconds, pattern)
   local whole = math.floor(seconds)
   local micros = math.floor((seconds - whole) * 1e6 + 0.5)
   whole, micros = whole + math.floor(micros / 1e6), micros % 1e6
-  local text = ffi.string(text_out, C.ls_time_format(whole, pattern or "%04Y-%m-%dT%H:%M:%S", text_out, ROOM))
+  local text =
+    ffi.string(text_out, C.ls_time_format(whole, pattern or "%04Y-%m-%dT%H:%M:%S", text_out, ROOM))
   if pattern then return text end
   if micros == 0 then return text .. "Z" end
-  return micros % 1000 == 0 and ("%s.%03dZ"):format(text, micros / 1000) or ("%s.%06dZ"):format(text, micros)
+  return micros % 1000 == 0 and ("%s.%03dZ"):format(text, micros / 1000)
+    or ("%s.%06dZ"):format(text, micros)
 end
 
 return time

@@ -86,8 +86,11 @@ local function group(nodes)
     end
     if step.operations then
       local operations, stateful = operations_of(node)
-      local joins = not step.build and #node.inputs[1].outputs == 1 and can_join(inputs[1], operations, stateful)
-      stage = joins and inputs[1] or add(node, inputs, { operations = {}, node = step.build and node })
+      local joins = not step.build
+        and #node.inputs[1].outputs == 1
+        and can_join(inputs[1], operations, stateful)
+      stage = joins and inputs[1]
+        or add(node, inputs, { operations = {}, node = step.build and node })
       table.move(operations, 1, #operations, #stage.operations + 1, stage.operations)
       stage.stateful, stage.consumes = stateful, operations[#operations].role == "consume"
     elseif step.build then
@@ -107,11 +110,16 @@ local function routes_to(stage)
   local is_retry = stage.node and stage.node.step.name == "retry"
   for _, input in ipairs(stage.inputs) do
     for _, route in ipairs(input.handler and not stage.handler and { {} } or input.routes) do
-      routes[#routes + 1] = is_retry and route or table.move({ stage }, 1, 1, #route + 1, { unpack(route) })
+      routes[#routes + 1] = is_retry and route
+        or table.move({ stage }, 1, 1, #route + 1, { unpack(route) })
     end
   end
   if #routes > failures.MOST_ROUTES then
-    script.fail_at(stage.node.where, "a retry can guard at most %d merged streams", failures.MOST_ROUTES)
+    script.fail_at(
+      stage.node.where,
+      "a retry can guard at most %d merged streams",
+      failures.MOST_ROUTES
+    )
   end
   return routes
 end

@@ -35,14 +35,22 @@ return function(nodes, stages)
   for _, stage in ipairs(stages) do
     for _, operation in ipairs(stage.operations or {}) do
       local node = operation.node
-      uses[node], pinned[node] = paths.merge(uses[node] or paths.root(), operation.uses), stage.stateful
+      uses[node], pinned[node] =
+        paths.merge(uses[node] or paths.root(), operation.uses), stage.stateful
     end
   end
   for _, node in ipairs(nodes) do
     if node.source and node.id > 1 then lines[#lines + 1] = "" end
-    lines[#lines + 1] = ("%2d  %s  %s"):format(node.id, title(node), node.where and "[" .. node.where .. "]" or "")
+    lines[#lines + 1] = ("%2d  %s  %s"):format(
+      node.id,
+      title(node),
+      node.where and "[" .. node.where .. "]" or ""
+    )
     if uses[node] then
-      lines[#lines + 1] = ("      %s%s"):format(describe_uses(uses[node]), pinned[node] and "; runs on one thread" or "")
+      lines[#lines + 1] = ("      %s%s"):format(
+        describe_uses(uses[node]),
+        pinned[node] and "; runs on one thread" or ""
+      )
     end
   end
   return table.concat(lines, "\n") .. "\n"

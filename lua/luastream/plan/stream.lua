@@ -15,7 +15,9 @@ local stream = {}
 ---@param args table
 ---@param inputs luastream.Node[]
 ---@return luastream.Stream
-function stream.add(step, args, inputs) return setmetatable({ node = plan.add(step, args, inputs) }, Stream) end
+function stream.add(step, args, inputs)
+  return setmetatable({ node = plan.add(step, args, inputs) }, Stream)
+end
 
 ---@param value any
 ---@return boolean
@@ -23,10 +25,18 @@ function stream.is(value) return getmetatable(value) == Stream end
 
 function Stream.__index(_, name)
   local step = steps.find(name)
-    or script.fail('a stream has no step "%s"; %s', tostring(name), schema.suggest(name, steps.names))
+    or script.fail(
+      'a stream has no step "%s"; %s',
+      tostring(name),
+      schema.suggest(name, steps.names)
+    )
   return function(self, ...)
     if not stream.is(self) then script.fail("write :%s with a colon, not a dot", name) end
-    return stream.add(step, schema.call(name, step.arguments or {}, step.options or {}, ...), { self.node })
+    return stream.add(
+      step,
+      schema.call(name, step.arguments or {}, step.options or {}, ...),
+      { self.node }
+    )
   end
 end
 

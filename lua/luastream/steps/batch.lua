@@ -130,7 +130,10 @@ return {
   doc = "Makes one message, whose doc is a list, of several: when the first limit is hit, the input ends, or the memory budget is spent.",
   options = {
     schema.count("count", { min = 1, doc = "the most messages in a list" }),
-    schema.size("bytes", { min = 1, doc = "the most bytes of JSON in a list; a larger message goes alone" }),
+    schema.size(
+      "bytes",
+      { min = 1, doc = "the most bytes of JSON in a list; a larger message goes alone" }
+    ),
     schema.duration("period", { doc = "the longest that a message waits" }),
   },
   declare = function(node)

@@ -41,7 +41,13 @@ function Deduper:resolve(claim, delivered)
   if not claim.twins then return end
   scheduler.spawn(function()
     for _, twin in ipairs(claim.twins) do
-      self:admit(twin.batch, { [twin.position] = claim.key }, self.emit, twin.position, twin.position)
+      self:admit(
+        twin.batch,
+        { [twin.position] = claim.key },
+        self.emit,
+        twin.position,
+        twin.position
+      )
     end
     self.waiting_twins = self.waiting_twins - #claim.twins
     self.changed:notify()
@@ -83,7 +89,12 @@ function Deduper:admit(batch, keys, emit, first, last)
     if not name then
       C.ls_batch_add(piece.batch, record)
     elseif not claim and self.cache:get(name) == nil then
-      claim = { key = name, serial = record.serial, piece = piece, sibling = self.by_serial[record.serial] }
+      claim = {
+        key = name,
+        serial = record.serial,
+        piece = piece,
+        sibling = self.by_serial[record.serial],
+      }
       self.by_key[name], piece.claims[#piece.claims + 1] = claim, claim
       self.by_serial[record.serial] = guarded and claim or nil
       C.ls_batch_add(piece.batch, record)
@@ -125,7 +136,9 @@ return {
     schema.key("key", { doc = "what makes two messages twins" }),
   },
   options = { common.name_option },
-  operations = function(args) return { { role = "note", fn = key.getter(args.key), after = key.text } } end,
+  operations = function(args)
+    return { { role = "note", fn = key.getter(args.key), after = key.text } }
+  end,
   stateful = true,
   once = true,
   build = function(stage, job)
@@ -141,9 +154,12 @@ return {
     return function(emit)
       local pass_marker = deduper.emit and emit or function(marker) deduper:pass_marker(marker) end
       deduper.emit = deduper.emit or emit
-      return fused_stage.here(job, stage, pass_marker, function(out, keys)
-        deduper:admit(out, keys, emit, 0, out.count - 1)
-      end)
+      return fused_stage.here(
+        job,
+        stage,
+        pass_marker,
+        function(out, keys) deduper:admit(out, keys, emit, 0, out.count - 1) end
+      )
     end
   end,
 }

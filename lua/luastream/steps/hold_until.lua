@@ -28,7 +28,13 @@ return {
   build = function(stage, job)
     return function(emit)
       return fused_stage.here(job, stage, emit, function(out, times)
-        common.pace(job, stage, out, emit, function(i) return math.min(times[i] - C.ls_now(), LONGEST_WAIT) end)
+        common.pace(
+          job,
+          stage,
+          out,
+          emit,
+          function(i) return math.min(times[i] - C.ls_now(), LONGEST_WAIT) end
+        )
       end)
     end
   end,

@@ -10,13 +10,20 @@ return {
   arguments = {
     Cache.argument("cache", { doc = "where to look" }),
     schema.key("key", { doc = "what to look for" }),
-    schema.callback("fn", { doc = "called as `fn(doc, value, msg)`; `value` is nil on a miss or without a key" }),
+    schema.callback(
+      "fn",
+      { doc = "called as `fn(doc, value, msg)`; `value` is nil on a miss or without a key" }
+    ),
   },
   options = { common.name_option },
   stateful = true,
   operations = function(args)
     return {
-      { role = "fetch", fn = key.getter(args.key), after = function(found) return args.cache:get(found) end },
+      {
+        role = "fetch",
+        fn = key.getter(args.key),
+        after = function(found) return args.cache:get(found) end,
+      },
       { role = "map", fn = args.fn, takes_fetched = true },
     }
   end,

@@ -14,7 +14,9 @@ function restore.batch(batch)
   return batches.rewrite(batch, function(cursor)
     local letter = runtime.load(cursor, cursor.slots[0])
     local ok, problem = xpcall(letters.restore, script.trap, cursor.out, cursor.record, letter)
-    if not ok then C.ls_cursor_fail(cursor, failures.draft(C.LS_DECODE, 0, (script.untrap(problem)))) end
+    if not ok then
+      C.ls_cursor_fail(cursor, failures.draft(C.LS_DECODE, 0, (script.untrap(problem))))
+    end
   end)
 end
 

@@ -7,8 +7,8 @@ local schema = require "luastream.schema"
 ---@type luastream.Step
 return {
   name = "to",
-  doc = "Ends the pipeline at a file, or at stdout for `\"-\"`.",
-  arguments = { schema.text("address", { doc = "a path, or `\"-\"`" }) },
+  doc = 'Ends the pipeline at a file, or at stdout for `"-"`.',
+  arguments = { schema.text("address", { doc = 'a path, or `"-"`' }) },
   options = require("luastream.connectors.file_sink").options,
   ends = true,
   declare = function(node) node.sink = connectors.sink("to", node.args.address, node.args) end,
