@@ -256,6 +256,16 @@ void ls_cursor_fail(ls_cursor *cursor, const ls_failure *failure);
 /* The record with the changes below. Returns null, or why it cannot be added. */
 const ls_slice *ls_cursor_splice(ls_cursor *cursor);
 
+/* Write a result piece by piece, for encoders that know its shape. `prefix` is JSON text to go
+ * before the value; a comma goes after it. Those that can fail return false. */
+void ls_cursor_put_json(ls_cursor *cursor, const char *json, uint32_t length);
+bool ls_cursor_put_number(ls_cursor *cursor, const char *prefix, uint32_t prefix_length, double number);
+bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix_length, const char *data, uint32_t length);
+/* Ends an object inside the result. */
+void ls_cursor_put_end(ls_cursor *cursor);
+/* Ends the outermost object and adds the result, if `keep` and it is not too large. Else drops it. */
+bool ls_cursor_put_last(ls_cursor *cursor, bool keep);
+
 /* Changes to a field of the current record, whose parent must be an object there. */
 void ls_cursor_remove(ls_cursor *cursor, uint32_t field);
 void ls_cursor_set_number(ls_cursor *cursor, uint32_t field, double finite);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "ffi.h"
+#include "base/slice.h"
 
 /* This many bytes after any piece may be read, and after any reservation written, so that scanners
  * and copies can work a vector at a time. */
@@ -70,11 +70,3 @@ void *ls_arena_allocate(ls_arena *arena, size_t size);
 /* Forgets every piece, keeping one block for reuse. */
 void ls_arena_reset(ls_arena *arena);
 void ls_arena_free(ls_arena *arena);
-
-static inline ls_slice ls_slice_of(const char *text) {
-  return (ls_slice){text, (uint32_t)strlen(text)};
-}
-
-static inline bool ls_slice_equal(ls_slice a, ls_slice b) {
-  return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
-}

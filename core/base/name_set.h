@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/hash.h"
 
 enum { LS_NO_NAME = -1 };
 

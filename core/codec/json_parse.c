@@ -50,19 +50,22 @@ static const char *skip_escape(ls_index *index, const char *at) {
 /* Goes on from the first byte of a string that is not plain, to its closing quote. */
 static const char *skip_special(ls_index *index, const char *at, uint8_t *flags, uint8_t escaped) {
   while (*at != '"') {
-    if ((signed char)*at < 0) {
-      unsigned size = ls_utf8_length(at, LS_PADDING);
-      if (size == 0) return broken(index, at, not_utf8);
-      at += size;
-    } else if (*at == '\\') {
+    bool malformed = false;
+    if (*at == '\\') {
       *flags |= escaped;
       at = skip_escape(index, at);
       if (!at) return NULL;
-    } else if (ls_is_plain(*at)) {
       at = ls_skip_plain(at);
-    } else {
+    } else if ((unsigned char)*at < ' ') {
       return broken(index, at, "a string must be closed, or this character escaped");
+    } else if (at - index->text >= 3) {
+      at = ls_skip_text(at, &malformed);
+    } else { /* too near the start to look back */
+      unsigned size = ls_utf8_length(at, LS_PADDING);
+      malformed = size == 0;
+      at += size;
     }
+    if (malformed) return broken(index, at, not_utf8);
   }
   return at;
 }

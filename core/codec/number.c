@@ -68,20 +68,31 @@ bool ls_number_parse(ls_slice text, double *number) {
   return true;
 }
 
+/* Writes the last `count` digits of `value` so that they end at `end`, and returns the others. */
+static uint64_t write_digits(char *end, uint64_t value, int count) {
+  static const char pairs[] =
+      "00010203040506070809101112131415161718192021222324252627282930313233343536373839"
+      "40414243444546474849505152535455565758596061626364656667686970717273747576777879"
+      "8081828384858687888990919293949596979899";
+  for (; count >= 2; count -= 2, value /= 100) memcpy(end -= 2, pairs + value % 100 * 2, 2);
+  if (count == 0) return value;
+  end[-1] = (char)('0' + value % 10);
+  return value / 10;
+}
+
 /* Appends `digits / 10^decimals`. */
 static void put_decimal(ls_arena *out, uint64_t digits, int decimals) {
-  char text[LONGEST_NUMBER + LS_PADDING];
-  char *end = text + LONGEST_NUMBER;
-  char *at = end;
+  int count = (64 - __builtin_clzll(digits | 1)) * 1233 >> 12; /* the factor is log10(2) */
+  count += digits >= powers_of_ten[count];
+  int wholes = LS_MAX(count - decimals, 1);
+  char *point = ls_arena_reserve(out, LONGEST_NUMBER) + wholes;
+  out->next = point;
   if (decimals > 0) {
-    for (; decimals > 0; decimals--, digits /= 10) *--at = (char)('0' + digits % 10);
-    *--at = '.';
+    *point = '.';
+    out->next += 1 + decimals;
+    digits = write_digits(out->next, digits, decimals);
   }
-  do {
-    *--at = (char)('0' + digits % 10);
-    digits /= 10;
-  } while (digits);
-  ls_arena_put_padded(out, at, (size_t)(end - at));
+  write_digits(point, digits, wholes);
 }
 
 typedef struct {

@@ -1,9 +1,11 @@
-/* The byte scans under the codec: SSE2 or NEON where the target has them, else a plain loop. */
+/* The byte scans under the codec, 16 bytes at a time. They are written in the compiler's vector
+ * type; only finding the first marked byte is particular to SSE2, NEON or the plain loop. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #if defined(__SSE2__) && !defined(LS_PORTABLE)
 #define LS_SSE2
@@ -26,29 +28,34 @@ static inline bool ls_is_space(char byte) {
   return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
 }
 
-/* How many of the LS_VECTOR bytes at `text` are plain before the first that is not. */
-static inline unsigned ls_plain_prefix(const char *text) {
+typedef int8_t ls_vector __attribute__((vector_size(LS_VECTOR)));
+typedef uint8_t ls_unsigned_vector __attribute__((vector_size(LS_VECTOR)));
+
+static inline ls_vector ls_load(const char *text) {
+  ls_vector bytes;
+  memcpy(&bytes, text, sizeof bytes);
+  return bytes;
+}
+
+/* The position of the first byte that a comparison marked, or LS_VECTOR. */
+static inline unsigned ls_first_marked(ls_vector marks) {
 #if defined(LS_SSE2)
-  __m128i bytes = _mm_loadu_si128((const __m128i *)text);
-  __m128i special = _mm_or_si128(_mm_cmplt_epi8(bytes, _mm_set1_epi8(' ')),
-                                 _mm_or_si128(_mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')),
-                                              _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'))));
-  unsigned mask = (unsigned)_mm_movemask_epi8(special);
-  return mask ? (unsigned)__builtin_ctz(mask) : LS_VECTOR;
+  return (unsigned)__builtin_ctz((unsigned)_mm_movemask_epi8((__m128i)marks) | 1U << LS_VECTOR);
 #elif defined(LS_NEON)
-  int8x16_t bytes = vld1q_s8((const int8_t *)text);
-  uint8x16_t special =
-      vorrq_u8(vcltq_s8(bytes, vdupq_n_s8(' ')),
-               vorrq_u8(vceqq_s8(bytes, vdupq_n_s8('"')), vceqq_s8(bytes, vdupq_n_s8('\\'))));
   /* Narrowing leaves four bits for each byte. */
-  uint64_t mask =
-      vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16(vreinterpretq_u16_u8(special), 4)), 0);
+  uint64_t mask = vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16((uint16x8_t)marks, 4)), 0);
   return mask ? (unsigned)__builtin_ctzll(mask) / 4 : LS_VECTOR;
 #else
-  unsigned count = 0;
-  while (count < LS_VECTOR && ls_is_plain(text[count])) count++;
-  return count;
+  unsigned position = 0;
+  while (position < LS_VECTOR && !marks[position]) position++;
+  return position;
 #endif
+}
+
+/* How many of the LS_VECTOR bytes at `text` are plain before the first that is not. */
+static inline unsigned ls_plain_prefix(const char *text) {
+  ls_vector bytes = ls_load(text);
+  return ls_first_marked((bytes < ' ') | (bytes == '"') | (bytes == '\\'));
 }
 
 /* The first byte that is not plain. There must be one, with LS_VECTOR readable bytes after it. */
@@ -56,6 +63,36 @@ static inline const char *ls_skip_plain(const char *text) {
   for (;; text += LS_VECTOR) {
     unsigned count = ls_plain_prefix(text);
     if (count < LS_VECTOR) return text + count;
+  }
+}
+
+/* Marks the bytes at `text` that cannot follow the three before them in UTF-8. */
+static inline ls_vector ls_mark_malformed(const char *text) {
+  ls_vector bytes = ls_load(text);
+  ls_unsigned_vector own = (ls_unsigned_vector)bytes;
+  ls_unsigned_vector before = (ls_unsigned_vector)ls_load(text - 1);
+  ls_vector must_continue = (before >= 0xC0) | ((ls_unsigned_vector)ls_load(text - 2) >= 0xE0) |
+                            ((ls_unsigned_vector)ls_load(text - 3) >= 0xF0);
+  ls_vector continues = bytes < (int8_t)0xC0;
+  ls_vector below_a0 = bytes < (int8_t)0xA0;
+  ls_vector below_90 = bytes < (int8_t)0x90;
+  ls_vector overlong = ((own | 1) == 0xC1) | ((before == 0xE0) & below_a0) | ((before == 0xF0) & below_90);
+  ls_vector surrogate = (before == 0xED) & ~below_a0;
+  ls_vector too_high = (own >= 0xF5) | ((before == 0xF4) & ~below_90);
+  return (must_continue ^ continues) | overlong | surrogate | too_high;
+}
+
+/* As ls_skip_plain, but passes UTF-8 too, and sets `*malformed` if it stops because that is.
+ * `text` starts a character, and the three bytes before it are valid. */
+static inline const char *ls_skip_text(const char *text, bool *malformed) {
+  for (;; text += LS_VECTOR) {
+    ls_vector bytes = ls_load(text);
+    ls_vector wrong = ls_mark_malformed(text);
+    unsigned count = ls_first_marked(wrong | ((ls_unsigned_vector)bytes < ' ') | (bytes == '"') | (bytes == '\\'));
+    if (count < LS_VECTOR) {
+      *malformed = ls_first_marked(wrong) == count;
+      return text + count;
+    }
   }
 }
 

@@ -75,11 +75,23 @@ static ls_original *push_original(lua_State *L, const ls_index *index, const ls_
   return original;
 }
 
+/* An original dies one cycle after its tables, so the collector takes it for live and waits longer
+ * each time. Where originals outweigh their tables that would have no bound; this sets one. */
+static void bound_garbage(lua_State *L) {
+  enum { LEAST_KIB = 12 << 10 };
+  ls_value_state *state = lua_touserdata(L, LS_STATE);
+  if (lua_gc(L, LUA_GCCOUNT, 0) < LS_MAX(state->collect_at, LEAST_KIB)) return;
+  lua_gc(L, LUA_GCCOLLECT, 0);
+  lua_gc(L, LUA_GCCOLLECT, 0);
+  state->collect_at = lua_gc(L, LUA_GCCOUNT, 0) * 3;
+}
+
 void ls_push_value(lua_State *L, ls_index *index, const ls_node *node) {
   if (node->type < LS_ARRAY) {
     push_scalar(L, index->text, node, &index->scratch);
     return;
   }
+  bound_garbage(L);
   ls_json_mark_repeats(index);
   decoder self = {.L = L, .scratch = &index->scratch, .original = push_original(L, index, node)};
   self.original_at = lua_gettop(L);

@@ -167,20 +167,67 @@ static bool put_list(ls_encoder *self, const ls_shape *shape) {
 
 /* ---- Objects ---- */
 
-/* Adds an entry for each key of the table on top. Returns false at a key that is no string. */
-static bool collect_entries(ls_encoder *self) {
+static ls_entry *add_entry(ls_value_state *state, ls_slice key, const ls_node *member) {
+  state->entries = ls_make_room(state->entries, &state->entry_capacity, state->entry_count + 1,
+                                sizeof(ls_entry));
+  ls_entry *entry = &state->entries[state->entry_count++];
+  entry->key = key;
+  entry->member = member;
+  entry->type = LUA_TNIL;
+  return entry;
+}
+
+/* Adds an entry without a value for each original member. */
+static void add_members(ls_value_state *state, const ls_shape *shape) {
+  LS_FOR_CHILDREN(member, shape->node) {
+    if (member->flags & LS_SHADOWED) continue;
+    add_entry(state, ls_node_key(shape->text, member, &state->scratch), member);
+  }
+}
+
+typedef struct {
+  size_t first;
+  uint32_t count;
+  bool hashed; /* the state's `keys` number them */
+} member_entries;
+
+/* The position of the member with a Lua string's key, or LS_NO_NAME. Documents resemble each other,
+ * so where that very string was found last time is tried first. */
+static int32_t find_member(ls_encoder *self, member_entries *members, ls_slice key) {
+  ls_value_state *state = self->state;
+  const ls_entry *entries = state->entries + members->first;
+  uint32_t *guess = &state->guesses[((uintptr_t)key.data / 16 + (size_t)self->depth * 97) % LS_COUNT(state->guesses)];
+  if (*guess < members->count && ls_slice_equal(entries[*guess].key, key)) return (int32_t)*guess;
+
+  if (members->count <= FEW_ENTRIES * 2) {
+    for (uint32_t i = 0; i < members->count; i++) {
+      if (ls_slice_equal(entries[i].key, key)) return (int32_t)(*guess = i);
+    }
+    return LS_NO_NAME;
+  }
+  if (!members->hashed) {
+    ls_name_set_reset(&state->keys, members->count);
+    for (uint32_t i = 0; i < members->count; i++) ls_name_set_add(&state->keys, entries[i].key);
+    members->hashed = true;
+  }
+  return (int32_t)(*guess = (uint32_t)ls_name_set_find(&state->keys, key));
+}
+
+/* Gives each value of the table on top to its member's entry, from `first` on, or to a new one.
+ * Returns false at a key that is no string. */
+static bool add_values(ls_encoder *self, size_t first) {
   lua_State *L = self->L;
   ls_value_state *state = self->state;
+  member_entries members = {.first = first, .count = (uint32_t)(state->entry_count - first)};
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
     if (lua_type(L, -2) != LUA_TSTRING) {
       lua_pop(L, 2);
       return false;
     }
-    state->entries = ls_make_room(state->entries, &state->entry_capacity, state->entry_count + 1,
-                                  sizeof(ls_entry));
-    ls_entry *entry = &state->entries[state->entry_count++];
-    entry->key = string_at(L, -2);
-    entry->member = NULL;
+    ls_slice key = string_at(L, -2);
+    int32_t known = members.count > 0 ? find_member(self, &members, key) : LS_NO_NAME;
+    ls_entry *entry =
+        known == LS_NO_NAME ? add_entry(state, key, NULL) : &state->entries[first + (size_t)known];
     entry->type = lua_type(L, -1);
     if (entry->type == LUA_TSTRING) entry->string = string_at(L, -1);
     if (entry->type == LUA_TNUMBER) entry->number = lua_tonumber(L, -1);
@@ -241,69 +288,50 @@ static bool put_member(ls_encoder *self, ls_entry entry, const char *text) {
   return encoded || fail_in(self, entry.key);
 }
 
-/* Gives each entry the original member with its key. */
-static void match_members(ls_encoder *self, const ls_shape *shape, ls_entry *entries,
-                          size_t count) {
-  ls_name_set *keys = &self->state->keys;
-  ls_name_set_reset(keys, (uint32_t)count);
-  for (size_t i = 0; i < count; i++) ls_name_set_add(keys, entries[i].key);
-  LS_FOR_CHILDREN (member, shape->node) {
-    int32_t found = ls_name_set_find(keys, ls_node_key(shape->text, member, &self->state->scratch));
-    if (found != LS_NO_NAME) entries[found].member = member;
-  }
+static inline int compare_keys(const void *a, const void *b) {
+  ls_slice left = ((const ls_entry *)a)->key;
+  ls_slice right = ((const ls_entry *)b)->key;
+  int order = memcmp(left.data, right.data, LS_MIN(left.length, right.length));
+  return order ? order : (int)left.length - (int)right.length;
 }
 
-/* Old keys in their order, then new ones by their bytes. */
-static inline int compare_entries(const void *a, const void *b) {
-  const ls_entry *left = *(ls_entry *const *)a;
-  const ls_entry *right = *(ls_entry *const *)b;
-  if (left->member || right->member) {
-    return !right->member || (left->member && left->member < right->member) ? -1 : 1;
-  }
-  int order = memcmp(left->key.data, right->key.data, LS_MIN(left->key.length, right->key.length));
-  return order ? order : (int)left->key.length - (int)right->key.length;
-}
-
-static void sort_entries(ls_entry **entries, size_t count) {
+static void sort_entries(ls_entry *entries, size_t count) {
   if (count > FEW_ENTRIES) {
-    qsort(entries, count, sizeof(ls_entry *), compare_entries);
+    qsort(entries, count, sizeof *entries, compare_keys);
     return;
   }
   for (size_t i = 1; i < count; i++) {
-    ls_entry *entry = entries[i];
+    ls_entry entry = entries[i];
     size_t at = i;
-    for (; at > 0 && compare_entries(&entry, &entries[at - 1]) < 0; at--)
-      entries[at] = entries[at - 1];
+    for (; at > 0 && compare_keys(&entry, &entries[at - 1]) < 0; at--) entries[at] = entries[at - 1];
     entries[at] = entry;
   }
 }
 
+/* Old keys in their order, then new ones by their bytes. The entries of the objects that are open
+ * form a stack. */
 static bool put_object(ls_encoder *self, const ls_shape *shape) {
   ls_value_state *state = self->state;
-  if (!collect_entries(self)) {
-    state->entry_count = 0;
+  size_t first = state->entry_count;
+  if (shape->node) add_members(state, shape);
+  size_t first_new = state->entry_count;
+  if (!add_values(self, first)) {
+    state->entry_count = first;
     int top = lua_gettop(self->L);
     bool encoded = push_with_string_keys(self) && put_object(self, shape);
     lua_settop(self->L, top);
     return encoded;
   }
-  size_t count = state->entry_count;
-  state->entry_count = 0;
-  ls_entry *entries =
-      ls_arena_allocate(&state->scratch, count * (sizeof *entries + sizeof entries));
-  ls_entry **order = (ls_entry **)(entries + count);
-  for (size_t i = 0; i < count; i++) {
-    entries[i] = state->entries[i];
-    order[i] = &entries[i];
-  }
-  if (shape->node) match_members(self, shape, entries, count);
-  sort_entries(order, count);
+  size_t end = state->entry_count;
+  if (end > first_new) sort_entries(state->entries + first_new, end - first_new);
 
   ls_arena_put_char(self->out, '{');
-  for (size_t i = 0; i < count; i++) {
-    if (!put_member(self, *order[i], shape->text)) return false;
+  for (size_t i = first; i < end; i++) {
+    if (state->entries[i].type == LUA_TNIL) continue;
+    if (!put_member(self, state->entries[i], shape->text)) return false;
   }
   ls_json_put_closer(self->out, '}');
+  state->entry_count = first;
   return true;
 }
 

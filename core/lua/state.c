@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lua/allocator.h"
 #include "lua/values.h"
 
 static int load_embedded(lua_State *L) {
@@ -46,7 +47,8 @@ static int call_module(lua_State *L) {
 }
 
 int ls_lua_run(const char *module, ls_context *context, char **arguments) {
-  lua_State *L = luaL_newstate();
+  ls_allocator allocator = {0};
+  lua_State *L = lua_newstate(ls_allocator_resize, &allocator);
   if (!L) ls_out_of("memory");
   luaL_openlibs(L);
   lua_getfield(L, LUA_REGISTRYINDEX, "_PRELOAD");
@@ -67,5 +69,6 @@ int ls_lua_run(const char *module, ls_context *context, char **arguments) {
   }
   int status = (int)lua_tointeger(L, -1);
   lua_close(L);
+  ls_allocator_free(&allocator);
   return status;
 }

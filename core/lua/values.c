@@ -13,6 +13,7 @@ static ls_value_state *fresh_state(lua_State *L) {
   ls_value_state *state = lua_touserdata(L, LS_STATE);
   ls_arena_reset(&state->text);
   ls_arena_reset(&state->scratch);
+  state->entry_count = 0;
   return state;
 }
 

@@ -33,19 +33,23 @@ typedef struct {
 /* One key of a table that is being encoded, with its value. */
 typedef struct {
   ls_slice key;
-  ls_slice string;
-  double number;
+  union {
+    ls_slice string;
+    double number;
+  };
   const ls_node *member; /* the original member with that key, or null */
   int type;              /* Lua's */
 } ls_entry;
 
-/* Working memory of one Lua state. Nothing in it lasts beyond a call. */
+/* Working memory of one Lua state. Only hints last beyond a call. */
 typedef struct {
   ls_index index;
   ls_arena text, scratch;
   ls_name_set keys;
   ls_entry *entries;
   size_t entry_count, entry_capacity;
+  uint32_t guesses[1024];
+  int collect_at; /* in KiB */
 } ls_value_state;
 
 /* Pushes the value of a node. */

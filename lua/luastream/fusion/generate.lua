@@ -41,6 +41,7 @@ end
 
 ---@class luastream.Source
 ---@field lines string[]
+---@field table_count integer
 local Source = {}
 Source.__index = Source
 
@@ -56,23 +57,20 @@ function Source:declare(tree, field)
   end
 end
 
---- Sets `vN` from the record. An object that is not needed whole gets just its used fields.
+--- Sets `vN` from the record. An object that is not needed whole gets just its used fields. No code
+--- can keep such a table, so one serves for every record.
 ---@param tree luastream.Paths
 ---@param field luastream.LaidField
 function Source:build(tree, field)
   local n = field.number
   if tree.whole then return self:line("v%d = load(cursor, slots[%d])", n, n) end
-  self:line("if slots[%d].type == %d then", n, C.LS_OBJECT)
-  local members = {}
+  self.table_count = self.table_count + 1
+  self:line("if slots[%d].type == %d then v%d = tables[%d]", n, C.LS_OBJECT, n, self.table_count)
   for name, child in paths.each(tree) do
     local laid = field.children[name]
     if child.read then self:build(child, laid) end
-    members[#members + 1] = ("[%q] = %s"):format(
-      name,
-      child.read and "v" .. laid.number or "UNREAD"
-    )
+    self:line("v%d[%q] = %s", n, name, child.read and "v" .. laid.number or "UNREAD")
   end
-  self:line("v%d = { %s }", n, table.concat(members, ", "))
   self:line("else v%d = load(cursor, slots[%d]) end", n, n)
 end
 
@@ -165,25 +163,29 @@ local outcomes = {
 }
 
 local PROLOGUE = [[
-local runtime, operations = ...
-local C, turns, trap, fail = runtime.C, runtime.turns, runtime.trap, runtime.fail
+local runtime, operations, emit = ...
+local C, turns, fail = runtime.C, runtime.turns, runtime.fail
 local load, store, copy, splice = runtime.load, runtime.store, runtime.copy, runtime.splice
-local emit, emit_each, no_list = runtime.emit, runtime.emit_each, runtime.no_list
+local emit_each, no_list = runtime.emit_each, runtime.no_list
 local new_message, set_key, commit = runtime.new_message, runtime.set_key, runtime.commit
 local drop, null, UNREAD = runtime.drop, runtime.null, runtime.UNREAD
 local NOTHING_RETURNED = runtime.NOTHING_RETURNED
-local type, rawequal, xpcall = type, rawequal, xpcall]]
+local type, rawequal, tables = type, rawequal, {}]]
 
---- A step that waited lets its result out at once, so slow steps do not hold back a whole batch.
+--- Returns true to be called again. A step that waited lets its result out at once, so slow steps do
+--- not hold back a whole batch. The shape suits the JIT: a trace cannot return through an xpcall
+--- that it began in, so there is none here, and until a loop is compiled, each of its rounds that
+--- calls the Lua C API may add a trace, so the rounds are few.
 local LOOP = [[
-return function(run)
-  local cursor, turn = run.cursor, turns.count
-  while C.ls_cursor_next(cursor) do
-    local ok, problem = xpcall(body, trap, run, cursor)
-    if not ok or problem or run.rejected then fail(run, ok, problem) end
+return function(run, turn)
+  local cursor = run.cursor
+  for _ = 1, 128 do
+    if turns.count ~= turn or not C.ls_cursor_next(cursor) then return false end
+    local problem = body(run, cursor)
+    if problem or run.rejected then fail(run, true, problem) end
     run.changes = false
-    if turns.count ~= turn then break end
   end
+  return true
 end]]
 
 --- Calls one operation on `t0`.
@@ -260,7 +262,7 @@ end
 
 ---@param operations luastream.Operation[]
 ---@param full_tables boolean build and copy whole documents: the reference
----@return string source a chunk that takes the runtime and the operations, and returns the loop
+---@return string source a chunk that takes the runtime, the operations and `emit`, and returns the loop
 ---@return luastream.LaidField[] fields
 local function generate(operations, full_tables)
   local uses, all, built, mapped = {}, paths.root(), paths.root(), false
@@ -273,11 +275,12 @@ local function generate(operations, full_tables)
   local fields = lay_out(all)
   if #fields > C.LS_MAX_FIELDS then return generate(operations, true) end
 
-  local source = setmetatable({ lines = { PROLOGUE } }, Source)
+  local source = setmetatable({ lines = { PROLOGUE }, table_count = 0 }, Source)
   for n in ipairs(operations) do
     source:line("local fn%d, after%d = operations[%d].fn, operations[%d].after", n, n, n, n)
   end
   source:body(operations, uses, built, fields[1])
+  source:line("for i = 1, %d do tables[i] = {} end", source.table_count)
   source:line("%s", LOOP)
   return table.concat(source.lines, "\n"), fields
 end

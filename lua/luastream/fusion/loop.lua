@@ -5,10 +5,12 @@ local generate = require "luastream.fusion.generate"
 local message = require "luastream.engine.message"
 local runtime = require "luastream.fusion.runtime"
 local scheduler = require "luastream.engine.scheduler"
+local script = require "luastream.script"
+local shapes = require "luastream.fusion.shapes"
 local tally = require "luastream.engine.tally"
 
 ---@class luastream.Loop
----@field private loop fun(run: luastream.Run)
+---@field private loop fun(run: luastream.Run, turn: integer): boolean
 ---@field private fields luastream.LaidField[] anchors the names that `layout` points to
 ---@field private layout any
 ---@field private lock luastream.Lock a function is not called again while it waits
@@ -21,7 +23,9 @@ local FULL_TABLES = os.getenv "LUASTREAM_FULL_TABLES" == "1"
 ---@param full_tables? boolean
 ---@return luastream.Loop
 function Loop.new(operations, full_tables)
-  local source, fields = generate(operations, full_tables or FULL_TABLES)
+  full_tables = full_tables or FULL_TABLES
+  local source, fields = generate(operations, full_tables)
+  local emit = full_tables and runtime.emit or shapes(runtime.emit)
   local layout = ffi.new("ls_field[?]", #fields)
   for _, field in ipairs(fields) do
     local laid = layout[field.number]
@@ -29,7 +33,7 @@ function Loop.new(operations, full_tables)
     laid.parent, laid.read = field.parent, field.read
     laid.first_child, laid.child_count = field.first_child, field.child_count
   end
-  local loop = assert(loadstring(source, "=luastream.loop"))(runtime, operations)
+  local loop = assert(loadstring(source, "=luastream.loop"))(runtime, operations, emit)
   return setmetatable(
     { loop = loop, fields = fields, layout = layout, lock = scheduler.lock() },
     Loop
@@ -43,8 +47,11 @@ function Loop:advance(cursor)
   self.lock:acquire()
   cursor.out = C.ls_batch_derive(cursor["in"])
   cursor.fields, cursor.field_count = self.layout, #self.fields
-  local run = message.run(cursor)
-  self.loop(run)
+  local run, turn = message.run(cursor), scheduler.turns.count
+  repeat
+    local ok, outcome = xpcall(self.loop, script.trap, run, turn)
+    if not ok then runtime.fail(run, ok, outcome) end
+  until ok and not outcome
   run.cursor = nil
   tally.add_repairs()
   self.lock:release()

@@ -16,7 +16,6 @@ local NUMBER, STRING, BIG_INTEGER = C.LS_NUMBER, C.LS_STRING, C.LS_BIG_INTEGER
 local runtime = {
   C = C,
   turns = scheduler.turns,
-  trap = script.trap,
   new_message = message.new,
   set_key = message.set_key,
   commit = message.commit,
@@ -117,6 +116,7 @@ function runtime.fail(run, ok, problem)
     text, where = script.untrap(problem)
   end
   C.ls_cursor_fail(run.cursor, failures.draft(kind, run.step, text, where))
+  run.changes = false
 end
 
 return runtime

@@ -20,6 +20,9 @@ local provenance = setmetatable({}, { __mode = "k" })
 ---@field copy fun(value: table, most: integer): table?
 local codec = native.bind(provenance, big_integer.from_digits, big_integer.digits)
 
+--- Tables that were decoded or marked as lists; others are written by their keys alone.
+codec.provenance = provenance
+
 --- The same value as `cjson.null`.
 codec.null = native.null
 

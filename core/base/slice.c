@@ -1,4 +1,4 @@
-#include "base/hash.h"
+#include "base/slice.h"
 
 uint64_t ls_hash_seed;
 

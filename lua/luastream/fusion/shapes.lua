@@ -1,0 +1,131 @@
+--- Encoders for the new documents that a stage makes, generated from the first few. They compile
+--- into the stage's trace, which the full encoder cannot. One that meets anything unforeseen adds
+--- nothing and leaves the document to the full encoder, so it can only change speed.
+local C = require("luastream.core").C
+local codec = require "luastream.json.codec"
+
+--- The keys seen in a new table. A key's value is the shape of the new tables seen there, if any.
+---@alias luastream.Shape table<string, luastream.Shape|true>
+
+local MOST_KEYS, MOST_DEPTH, MOST_VERSIONS, MOST_MISSES = 64, 4, 12, 256
+
+local provenance = codec.provenance
+
+---@param value any
+local function is_new_object(value)
+  return type(value) == "table" and not provenance[value] and type((next(value))) == "string"
+end
+
+--- Adds a table's keys to a shape. Returns how many more `room` allows; negative if it has no shape.
+---@param shape luastream.Shape
+---@param object table
+---@param room integer
+---@param depth integer
+---@return integer
+local function learn(shape, object, room, depth)
+  for name, value in next, object do
+    if type(name) ~= "string" or C.ls_utf8_prefix(name, #name) < #name or room < 0 then return -1 end
+    room = room - (shape[name] and 0 or 1)
+    shape[name] = shape[name] or true
+    if is_new_object(value) and depth < MOST_DEPTH then
+      if shape[name] == true then shape[name] = {} end
+      room = learn(shape[name] --[[@as luastream.Shape]], value, room, depth + 1)
+    end
+  end
+  return room
+end
+
+--- Writes any member. Returns false if the full encoder should say what is wrong with it.
+local function put_other(cursor, prefix, value, depth)
+  local json = type(value) == "boolean" and tostring(value)
+    or rawequal(value, codec.null) and "null"
+    or codec.encode(value, cursor.max_message, nil, depth)
+  if not json then return false end
+  C.ls_cursor_put_json(cursor, prefix, #prefix)
+  C.ls_cursor_put_json(cursor, json, #json)
+  C.ls_cursor_put_json(cursor, ",", 1)
+  return true
+end
+
+--- One member of `t$`. `k$` takes a step for each that is there, so it ends at the table's last key
+--- unless the table has more.
+local MEMBER = [[
+do local value = rawget(t$, NAME) local kind = type(value) if kind ~= "nil" then
+  k$ = next(t$, k$)
+  if kind == "string" then
+    if not C.ls_cursor_put_string(cursor, PREFIX, LENGTH, value, #value) then return false end
+  elseif kind == "number" then
+    if not C.ls_cursor_put_number(cursor, PREFIX, LENGTH, value) then return false end
+  NESTED
+  elseif not put_other(cursor, PREFIX, value, $) then return false end
+end end]]
+
+local NESTED = [[
+elseif kind == "table" and not provenance[value] and rawget(value, 1) == nil then
+  C.ls_cursor_put_json(cursor, %q, %d)
+  local t%d = value
+  %s
+  C.ls_cursor_put_end(cursor)]]
+
+--- The code that writes the members of `tDEPTH`.
+---@param shape luastream.Shape
+---@param depth integer
+---@return string
+local function members_code(shape, depth)
+  local names, lines = {}, { "local k" .. depth }
+  for name in pairs(shape) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  for _, name in ipairs(names) do
+    local prefix, inner = codec.encode(name) .. ":", shape[name]
+    lines[#lines + 1] = MEMBER:gsub("%$", depth):gsub("%u%u%u+", {
+      NAME = ("%q"):format(name),
+      PREFIX = ("%q"):format(prefix),
+      LENGTH = #prefix,
+      NESTED = inner == true and ""
+        or NESTED:format(prefix .. "{", #prefix + 1, depth + 1, members_code(inner, depth + 1)),
+    })
+  end
+  lines[#lines + 1] = ("if next(t%d, k%d) ~= nil then return false end"):format(depth, depth)
+  return table.concat(lines, "\n")
+end
+
+local ENCODER = [[
+local C, provenance, put_other = ...
+local type, next, rawget = type, next, rawget
+return function(cursor, t1)
+  C.ls_cursor_put_json(cursor, "{", 1)
+  %s
+  return true
+end]]
+
+--- Makes the `emit` of one stage, which falls back on `emit_in_full`.
+---@param emit_in_full fun(cursor: luastream.Cursor, value: any): string?
+---@return fun(cursor: luastream.Cursor, value: any): string?
+return function(emit_in_full)
+  local shape, room, versions, misses, encode = {}, MOST_KEYS, 0, 0, nil
+
+  local function relearn(value)
+    misses = misses + 1
+    local room_before = room
+    if misses > MOST_MISSES or not is_new_object(value) then return end
+    room = learn(shape, value, room, 1)
+    if room == room_before then return end
+    versions, encode = versions + 1, nil
+    if room < 0 or versions > MOST_VERSIONS then
+      misses = math.huge
+      return
+    end
+    local source = ENCODER:format(members_code(shape, 1))
+    encode = assert(loadstring(source, "=luastream.shape"))(C, provenance, put_other)
+  end
+
+  return function(cursor, value)
+    if type(value) == "table" and misses <= MOST_MISSES and not provenance[value] then
+      if encode and C.ls_cursor_put_last(cursor, encode(cursor, value)) then return end
+      relearn(value)
+    end
+    return emit_in_full(cursor, value)
+  end
+end
