@@ -48,11 +48,11 @@ static const char *skip_escape(ls_index *index, const char *at) {
 }
 
 /* Goes on from the first byte of a string that is not plain, to its closing quote. */
-static const char *skip_special(ls_index *index, const char *at, uint8_t *flags, uint8_t escaped) {
+static const char *skip_special(ls_index *index, const char *at, ls_node *node, uint8_t escaped) {
   while (*at != '"') {
     bool malformed = false;
     if (*at == '\\') {
-      *flags |= escaped;
+      node->flags |= escaped;
       at = skip_escape(index, at);
       if (!at) return NULL;
       at = ls_skip_plain(at);
@@ -73,7 +73,7 @@ static const char *skip_special(ls_index *index, const char *at, uint8_t *flags,
 /* From after the opening quote to the closing one. */
 HOT const char *skip_string(ls_index *index, const char *at, ls_node *node, uint8_t escaped) {
   at = ls_skip_plain(at);
-  return LS_UNLIKELY(*at != '"') ? skip_special(index, at, &node->flags, escaped) : at;
+  return LS_UNLIKELY(*at != '"') ? skip_special(index, at, node, escaped) : at;
 }
 
 HOT const char *skip_digits(ls_index *index, const char *at) {
@@ -126,13 +126,15 @@ HOT const char *skip_key(ls_index *index, const char *at, const char *end, ls_no
   if (!at) return NULL;
   node->key = (uint32_t)(key - index->text);
   node->key_length = (uint32_t)(at - key);
-  at = skip_space(index, at + 1, end);
-  if (LS_UNLIKELY(*at != ':')) return broken(index, at, "expected ':'");
+  if (LS_UNLIKELY(*++at != ':')) {
+    at = skip_space(index, at, end);
+    if (*at != ':') return broken(index, at, "expected ':'");
+  }
   return skip_space(index, at + 1, end);
 }
 
 /* Returns where the next node goes, when `used` fill the index. */
-__attribute__((cold)) static uint32_t make_room(ls_index *index, uint32_t used) {
+__attribute__((cold)) static size_t make_room(ls_index *index, size_t used) {
   if (index->only_validate && used > 0) return 0;
   index->nodes = ls_make_room(index->nodes, &index->capacity, used + 64, sizeof(ls_node));
   return used;
@@ -143,9 +145,9 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
     uint32_t node;
     char outer_closer;
   } open[LS_MAX_DEPTH];
-  unsigned depth = 0;
+  size_t depth = 0;
   char closer = 0; /* of the innermost open value */
-  uint32_t used = 0;
+  size_t used = 0;
   const char *at = text;
 
   index->text = text;
@@ -165,7 +167,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
     node->start = (uint32_t)(start - text);
     if ((*at | 0x20) == '{') {
       if (LS_UNLIKELY(depth == LS_MAX_DEPTH)) return broken(index, at, too_deep);
-      open[depth].node = used - 1;
+      open[depth].node = (uint32_t)used - 1;
       open[depth++].outer_closer = closer;
       node->type = *at == '{' ? LS_OBJECT : LS_ARRAY;
       closer = (char)(*at + 2);
@@ -179,6 +181,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
     }
 
     while (depth > 0) {
+      if (*at == ',') break;
       at = skip_space(index, at, end);
       if (*at == ',') break;
       if (LS_UNLIKELY(*at != closer)) {
@@ -186,7 +189,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
       }
       node = &index->nodes[open[--depth].node];
       node->length = (uint32_t)(++at - text) - node->start;
-      node->span = used - open[depth].node;
+      node->span = (uint32_t)used - open[depth].node;
       closer = open[depth].outer_closer;
     }
     if (depth == 0) break;

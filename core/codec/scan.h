@@ -1,5 +1,5 @@
 /* The byte scans under the codec, 16 bytes at a time. They are written in the compiler's vector
- * type; only finding the first marked byte is particular to SSE2, NEON or the plain loop. */
+ * type; only turning comparisons into bits is particular to SSE2, NEON or the plain loop. */
 #pragma once
 
 #include <stdbool.h>
@@ -37,32 +37,47 @@ static inline ls_vector ls_load(const char *text) {
   return bytes;
 }
 
-/* The position of the first byte that a comparison marked, or LS_VECTOR. */
-static inline unsigned ls_first_marked(ls_vector marks) {
+/* The bytes that a comparison marked, as bits; 0 if there are none. */
+typedef uint64_t ls_marks;
+
+static inline ls_marks ls_marks_of(ls_vector compared) {
 #if defined(LS_SSE2)
-  return (unsigned)__builtin_ctz((unsigned)_mm_movemask_epi8((__m128i)marks) | 1U << LS_VECTOR);
+  return (unsigned)_mm_movemask_epi8((__m128i)compared);
 #elif defined(LS_NEON)
-  /* Narrowing leaves four bits for each byte. */
-  uint64_t mask = vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16((uint16x8_t)marks, 4)), 0);
-  return mask ? (unsigned)__builtin_ctzll(mask) / 4 : LS_VECTOR;
+  return vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16((uint16x8_t)compared, 4)), 0);
 #else
-  unsigned position = 0;
-  while (position < LS_VECTOR && !marks[position]) position++;
-  return position;
+  ls_marks marks = 0;
+  for (int i = 0; i < LS_VECTOR; i++) marks |= (ls_marks)(compared[i] & 1) << i;
+  return marks;
 #endif
+}
+
+static inline size_t ls_first_mark(ls_marks marks) {
+#if defined(LS_NEON)
+  return (unsigned)__builtin_ctzll(marks) / 4; /* narrowing left four bits for each byte */
+#else
+  return (unsigned)__builtin_ctzll(marks);
+#endif
+}
+
+/* Marks the bytes at `text` that are not plain. Flipping one bit puts the quote, and no other
+ * printable byte, among the control characters. */
+static inline ls_marks ls_mark_special(const char *text) {
+  ls_vector bytes = ls_load(text);
+  return ls_marks_of(((bytes ^ 2) > ' ') & (bytes != '\\')) ^ ls_marks_of(~(ls_vector){0});
 }
 
 /* How many of the LS_VECTOR bytes at `text` are plain before the first that is not. */
 static inline unsigned ls_plain_prefix(const char *text) {
-  ls_vector bytes = ls_load(text);
-  return ls_first_marked((bytes < ' ') | (bytes == '"') | (bytes == '\\'));
+  ls_marks special = ls_mark_special(text);
+  return special ? (unsigned)ls_first_mark(special) : LS_VECTOR;
 }
 
 /* The first byte that is not plain. There must be one, with LS_VECTOR readable bytes after it. */
 static inline const char *ls_skip_plain(const char *text) {
   for (;; text += LS_VECTOR) {
-    unsigned count = ls_plain_prefix(text);
-    if (count < LS_VECTOR) return text + count;
+    ls_marks special = ls_mark_special(text);
+    if (special) return text + ls_first_mark(special);
   }
 }
 
@@ -87,11 +102,11 @@ static inline ls_vector ls_mark_malformed(const char *text) {
 static inline const char *ls_skip_text(const char *text, bool *malformed) {
   for (;; text += LS_VECTOR) {
     ls_vector bytes = ls_load(text);
-    ls_vector wrong = ls_mark_malformed(text);
-    unsigned count = ls_first_marked(wrong | ((ls_unsigned_vector)bytes < ' ') | (bytes == '"') | (bytes == '\\'));
-    if (count < LS_VECTOR) {
-      *malformed = ls_first_marked(wrong) == count;
-      return text + count;
+    ls_marks wrong = ls_marks_of(ls_mark_malformed(text));
+    ls_marks stops = wrong | ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\'));
+    if (stops) {
+      *malformed = wrong && ls_first_mark(wrong) == ls_first_mark(stops);
+      return text + ls_first_mark(stops);
     }
   }
 }

@@ -103,14 +103,6 @@ void ls_cursor_set_json(ls_cursor *cursor, uint32_t field, const char *json, uin
 
 /* ---- The splice ---- */
 
-/* Appends the members from `first` up to the end of `last`, which lie side by side, and a comma. */
-static void put_untouched(ls_arena *out, const char *text, const ls_node *first,
-                          const ls_node *last) {
-  uint32_t start = first->key - 1;
-  ls_arena_put_padded(out, text + start, last->start + last->length + 1 - start);
-  out->next[-1] = ',';
-}
-
 static void put_new_members(ls_cursor_body *cursor, ls_arena *out, const ls_field *field) {
   for (uint32_t i = field->first_child; i < field->first_child + field->child_count; i++) {
     if (!(cursor->changed & bit(i)) || cursor->head.slots[i].type != LS_ABSENT) continue;
@@ -135,7 +127,7 @@ static void put_object(ls_cursor_body *cursor, ls_arena *out, const ls_node *obj
       last = member;
       continue;
     }
-    if (first) put_untouched(out, index->text, first, last);
+    if (first) ls_json_put_members(out, index->text, first, last);
     first = NULL;
 
     const ls_slice *replacement =
@@ -151,7 +143,7 @@ static void put_object(ls_cursor_body *cursor, ls_arena *out, const ls_node *obj
     }
     ls_arena_put_char(out, ',');
   }
-  if (first) put_untouched(out, index->text, first, last);
+  if (first) ls_json_put_members(out, index->text, first, last);
   put_new_members(cursor, out, &cursor->head.fields[object->field]);
   ls_json_put_closer(out, '}');
 }

@@ -266,6 +266,21 @@ static bool push_with_string_keys(ls_encoder *self) {
   return true;
 }
 
+static bool is_unchanged(ls_encoder *self, const ls_entry *entry, const char *text) {
+  if (entry->type == LUA_TNUMBER) return ls_node_is_number(text, entry->member, entry->number);
+  return entry->type == LUA_TSTRING && ls_node_is_string(text, entry->member, entry->string, &self->state->scratch);
+}
+
+static void put_original_member(ls_encoder *self, const char *text, const ls_node *member) {
+  if (member->start == member->key + member->key_length + 2) {
+    ls_json_put_members(self->out, text, member, member);
+    return;
+  }
+  ls_json_put_key(self->out, text, member);
+  put_original(self, text, member);
+  ls_arena_put_char(self->out, ',');
+}
+
 static bool put_member(ls_encoder *self, ls_entry entry, const char *text) {
   if (entry.member) {
     ls_json_put_key(self->out, text, entry.member);
@@ -275,9 +290,9 @@ static bool put_member(ls_encoder *self, ls_entry entry, const char *text) {
   }
   bool encoded;
   if (entry.type == LUA_TSTRING) {
-    encoded = put_string(self, entry.string, text, entry.member);
+    encoded = put_string(self, entry.string, NULL, NULL);
   } else if (entry.type == LUA_TNUMBER) {
-    encoded = put_number(self, entry.number, text, entry.member);
+    encoded = put_number(self, entry.number, NULL, NULL);
   } else {
     lua_pushlstring(self->L, entry.key.data, entry.key.length);
     lua_rawget(self->L, -2);
@@ -327,8 +342,12 @@ static bool put_object(ls_encoder *self, const ls_shape *shape) {
 
   ls_arena_put_char(self->out, '{');
   for (size_t i = first; i < end; i++) {
-    if (state->entries[i].type == LUA_TNIL) continue;
-    if (!put_member(self, state->entries[i], shape->text)) return false;
+    const ls_entry *entry = &state->entries[i];
+    if (entry->member && is_unchanged(self, entry, shape->text)) {
+      put_original_member(self, shape->text, entry->member);
+    } else if (entry->type != LUA_TNIL && !put_member(self, *entry, shape->text)) {
+      return false;
+    }
   }
   ls_json_put_closer(self->out, '}');
   state->entry_count = first;

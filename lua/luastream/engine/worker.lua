@@ -31,6 +31,8 @@ local WRONG_SCRIPT = 2
 local function prepare_state(request)
   -- The defaults are too small for many generated loops, and a full cache flushes every trace.
   jit.opt.start("maxtrace=8000", "maxmcode=16384", "sizemcode=256")
+  -- Quick cycles keep the heap, which is mostly dead documents, inside the processor's cache.
+  collectgarbage("setstepmul", 1000)
   local seed = ffi.new "uint32_t[1]"
   C.ls_random_bytes(ffi.cast("uint8_t *", seed), 4)
   math.randomseed(seed[0])
@@ -62,7 +64,11 @@ local function load_script(request)
   if not chunk then error(problem, 0) end
   chunk(unpack(request.arguments))
   plan.seal(request.name)
-  return compile(plan.nodes)
+  jit.off() -- compiling the plan is not worth compiling
+  local stages = compile(plan.nodes)
+  jit.on()
+  collectgarbage()
+  return stages
 end
 
 ---@param request luastream.Request
