@@ -10,7 +10,7 @@
 
 /* This many bytes after any piece may be read, and after any reservation written, so that scanners
  * and copies can work a vector at a time. */
-enum { LS_PADDING = 32 };
+enum { LS_PADDING = 64 };
 
 typedef struct {
   char *open, *next, *end;
@@ -36,8 +36,8 @@ static inline void ls_arena_put(ls_arena *arena, const char *data, size_t length
 /* As ls_arena_put, and quicker for short text, where `data` is followed by padding. */
 static inline void ls_arena_put_padded(ls_arena *arena, const char *data, size_t length) {
   char *into = ls_arena_reserve(arena, length);
-  if (length <= LS_PADDING) {
-    memmove(into, data, LS_PADDING);
+  if (length <= LS_PADDING / 2) {
+    memmove(into, data, LS_PADDING / 2);
   } else {
     memcpy(into, data, length);
   }

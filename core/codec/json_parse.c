@@ -55,7 +55,7 @@ static const char *skip_special(ls_index *index, const char *at, ls_node *node, 
       node->flags |= escaped;
       at = skip_escape(index, at);
       if (!at) return NULL;
-      at = ls_skip_plain(at);
+      at += ls_plain_prefix(at);
     } else if ((unsigned char)*at < ' ') {
       return broken(index, at, "a string must be closed, or this character escaped");
     } else if (at - index->text >= 3) {
@@ -71,8 +71,8 @@ static const char *skip_special(ls_index *index, const char *at, ls_node *node, 
 }
 
 /* From after the opening quote to the closing one. */
-HOT const char *skip_string(ls_index *index, const char *at, ls_node *node, uint8_t escaped) {
-  at = ls_skip_plain(at);
+HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node, uint8_t escaped) {
+  at = ls_scan_plain(scanner, at);
   return LS_UNLIKELY(*at != '"') ? skip_special(index, at, node, escaped) : at;
 }
 
@@ -96,10 +96,10 @@ HOT const char *skip_number(ls_index *index, const char *at) {
   return at;
 }
 
-HOT const char *skip_scalar(ls_index *index, const char *at, ls_node *node) {
+HOT const char *skip_scalar(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node) {
   if (*at == '"') {
     node->type = LS_STRING;
-    at = skip_string(index, at + 1, node, LS_ESCAPED);
+    at = skip_string(index, scanner, at + 1, node, LS_ESCAPED);
     return at ? at + 1 : NULL;
   }
   if (ls_is_digit(*at) || *at == '-') {
@@ -119,10 +119,10 @@ HOT const char *skip_scalar(ls_index *index, const char *at, ls_node *node) {
 }
 
 /* From a member's start to its value. */
-HOT const char *skip_key(ls_index *index, const char *at, const char *end, ls_node *node) {
+HOT const char *skip_key(ls_index *index, ls_scanner *scanner, const char *at, const char *end, ls_node *node) {
   if (LS_UNLIKELY(*at != '"')) return broken(index, at, "expected a key in double quotes");
   const char *key = at + 1;
-  at = skip_string(index, key, node, LS_KEY_ESCAPED);
+  at = skip_string(index, scanner, key, node, LS_KEY_ESCAPED);
   if (!at) return NULL;
   node->key = (uint32_t)(key - index->text);
   node->key_length = (uint32_t)(at - key);
@@ -149,6 +149,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
   char closer = 0; /* of the innermost open value */
   size_t used = 0;
   const char *at = text;
+  ls_scanner scanner = ls_scanner_at(text);
 
   index->text = text;
   index->newlines = 0;
@@ -160,7 +161,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
     ls_node *node = &index->nodes[used++];
     node->flags = node->field = 0;
     if (closer == '}') {
-      at = skip_key(index, at, end, node);
+      at = skip_key(index, &scanner, at, end, node);
       if (!at) return false;
     }
     const char *start = at;
@@ -174,7 +175,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
       at = skip_space(index, at + 1, end);
       if (*at != closer) continue;
     } else {
-      at = skip_scalar(index, at, node);
+      at = skip_scalar(index, &scanner, at, node);
       if (!at) return false;
       node->length = (uint32_t)(at - start);
       node->span = 1;

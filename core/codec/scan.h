@@ -10,7 +10,7 @@
 #if defined(__SSE2__) && !defined(LS_PORTABLE)
 #define LS_SSE2
 #include <emmintrin.h>
-#elif defined(__ARM_NEON) && !defined(LS_PORTABLE)
+#elif defined(__aarch64__) && !defined(LS_PORTABLE)
 #define LS_NEON
 #include <arm_neon.h>
 #endif
@@ -44,7 +44,9 @@ static inline ls_marks ls_marks_of(ls_vector compared) {
 #if defined(LS_SSE2)
   return (unsigned)_mm_movemask_epi8((__m128i)compared);
 #elif defined(LS_NEON)
-  return vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16((uint16x8_t)compared, 4)), 0);
+  const uint8x16_t weights = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+  uint8x16_t bits = (uint8x16_t)compared & weights;
+  return vaddv_u8(vget_low_u8(bits)) | (ls_marks)vaddv_u8(vget_high_u8(bits)) << 8;
 #else
   ls_marks marks = 0;
   for (int i = 0; i < LS_VECTOR; i++) marks |= (ls_marks)(compared[i] & 1) << i;
@@ -52,33 +54,46 @@ static inline ls_marks ls_marks_of(ls_vector compared) {
 #endif
 }
 
-static inline size_t ls_first_mark(ls_marks marks) {
-#if defined(LS_NEON)
-  return (unsigned)__builtin_ctzll(marks) / 4; /* narrowing left four bits for each byte */
-#else
-  return (unsigned)__builtin_ctzll(marks);
-#endif
-}
+static inline unsigned ls_first_mark(ls_marks marks) { return (unsigned)__builtin_ctzll(marks); }
 
 /* Marks the bytes at `text` that are not plain. Flipping one bit puts the quote, and no other
  * printable byte, among the control characters. */
 static inline ls_marks ls_mark_special(const char *text) {
   ls_vector bytes = ls_load(text);
-  return ls_marks_of(((bytes ^ 2) > ' ') & (bytes != '\\')) ^ ls_marks_of(~(ls_vector){0});
+  return ls_marks_of(((bytes ^ 2) > ' ') & (bytes != '\\')) ^ 0xFFFF;
 }
 
 /* How many of the LS_VECTOR bytes at `text` are plain before the first that is not. */
 static inline unsigned ls_plain_prefix(const char *text) {
-  ls_marks special = ls_mark_special(text);
-  return special ? (unsigned)ls_first_mark(special) : LS_VECTOR;
+  return ls_first_mark(ls_mark_special(text) | 1U << LS_VECTOR);
 }
 
-/* The first byte that is not plain. There must be one, with LS_VECTOR readable bytes after it. */
-static inline const char *ls_skip_plain(const char *text) {
-  for (;; text += LS_VECTOR) {
-    ls_marks special = ls_mark_special(text);
-    if (special) return text + ls_first_mark(special);
+/* Remembers the marks of the latest window of text. Most strings end in the window of the one
+ * before, and a shift finds that end four times sooner than a new comparison. */
+typedef struct {
+  const char *window;
+  ls_marks special;
+} ls_scanner;
+
+enum { LS_WINDOW = 64 };
+
+static inline ls_scanner ls_scanner_at(const char *text) {
+  ls_scanner scanner = {.window = text};
+  for (int at = 0; at < LS_WINDOW; at += LS_VECTOR) scanner.special |= ls_mark_special(text + at) << at;
+  return scanner;
+}
+
+/* The first byte from `text` on that is not plain. There must be one, with a window of readable
+ * bytes after it. `text` only moves forward. */
+static inline const char *ls_scan_plain(ls_scanner *scanner, const char *text) {
+  size_t offset = (size_t)(text - scanner->window);
+  ls_marks ahead = offset < LS_WINDOW ? scanner->special >> offset : 0;
+  if (!ahead) {
+    if (offset < LS_WINDOW) text = scanner->window + LS_WINDOW;
+    while (!(*scanner = ls_scanner_at(text)).special) text += LS_WINDOW;
+    ahead = scanner->special;
   }
+  return text + ls_first_mark(ahead);
 }
 
 /* Marks the bytes at `text` that cannot follow the three before them in UTF-8. */
@@ -97,7 +112,7 @@ static inline ls_vector ls_mark_malformed(const char *text) {
   return (must_continue ^ continues) | overlong | surrogate | too_high;
 }
 
-/* As ls_skip_plain, but passes UTF-8 too, and sets `*malformed` if it stops because that is.
+/* As ls_scan_plain, but passes UTF-8 too, and sets `*malformed` if it stops because that is.
  * `text` starts a character, and the three bytes before it are valid. */
 static inline const char *ls_skip_text(const char *text, bool *malformed) {
   for (;; text += LS_VECTOR) {
