@@ -48,6 +48,16 @@ add_executable(luastream core/main.c)
 target_link_libraries(luastream PRIVATE core)
 set_target_properties(luastream PROPERTIES ENABLE_EXPORTS ON)
 
+add_executable(empty EXCLUDE_FROM_ALL tools/benchmark/empty.c)
+target_link_libraries(empty PRIVATE -Wl,--no-as-needed PkgConfig::LIBRARIES m)
+
+if(LUASTREAM_FUZZ)
+  foreach(target json_index framers archives)
+    add_executable(fuzz_${target} spec/fuzz/${target}.c)
+    target_link_libraries(fuzz_${target} PRIVATE core -fsanitize=fuzzer)
+  endforeach()
+endif()
+
 install(TARGETS luastream)
 
 set(CPACK_GENERATOR DEB)

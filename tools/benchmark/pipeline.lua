@@ -1,0 +1,54 @@
+-- The workloads, as a user would write them.
+-- usage: luastream pipeline.lua WORKLOAD INPUT OUTPUT
+local ls = require "luastream"
+
+local workloads = {}
+
+function workloads.filter(events)
+  return events:filter(function(doc) return doc.request.status >= 400 end)
+end
+
+function workloads.edit(events)
+  return events:map(function(doc)
+    doc.total = doc.price * doc.quantity
+    doc.user.email = nil
+    return doc
+  end)
+end
+
+function workloads.reshape(events)
+  return events:map(
+    function(doc)
+      return {
+        id = doc.id,
+        user = doc.user.id,
+        path = doc.request.path,
+        total = doc.price * doc.quantity,
+      }
+    end
+  )
+end
+
+function workloads.whole(events)
+  return events:map(function(doc)
+    for name in pairs(doc) do
+      if name == "" then return ls.drop end
+    end
+    doc.total = doc.price * doc.quantity
+    doc.user.email = nil
+    return doc
+  end)
+end
+
+function workloads.rejects(events)
+  return events
+    :map(function(doc, msg)
+      if doc.id % 10 == 0 then return msg:reject "one in ten" end
+      doc.total = doc.price * doc.quantity
+      doc.user.email = nil
+      return doc
+    end)
+    :dead_letter "dead.ndjson"
+end
+
+workloads[arg[1]](ls.from(arg[2])):to(arg[3])

@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# What the tools share: installing packages and building. All of it talks on stderr only.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+
+build_packages=(build-essential cmake pkg-config luajit libluajit-5.1-dev libuv1-dev libisal-dev
+  libzstd-dev libarchive-dev libssl-dev lua-cjson)
+
+# Installs the Debian packages that are missing. Elsewhere it remembers them, for `explain_missing`.
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    unchecked_packages+=("$@")
+    return
+  fi
+  local installed package missing=() as_root=()
+  installed=$(dpkg-query --show --showformat='${Package} ${db:Status-Status}\n' "$@" 2>/dev/null || true)
+  for package in "$@"; do
+    grep -qxF "$package installed" <<<"$installed" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  {
+    "${as_root[@]}" apt-get -qq update &&
+      "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq install --yes --no-install-recommends "${missing[@]}"
+  } </dev/null >&2 || {
+    echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  }
+}
+
+explain_missing() {
+  [[ -v unchecked_packages ]] || return 0
+  echo "This needs your system's equivalents of these Debian packages:" >&2
+  printf '  %s\n' "${unchecked_packages[@]}" >&2
+}
+
+# build DIRECTORY [CMAKE_OPTION...]: brings a build up to date, and shows its log only if it fails.
+build() {
+  local directory=$1
+  shift
+  need_packages "${build_packages[@]}"
+  mkdir -p "$directory"
+  [[ -x $directory/luastream ]] || echo "Building ${directory#"$root/"}/luastream" >&2
+  (
+    flock 9 # two tools in one shell pipeline must not build at once
+    [[ -f $directory/configured ]] || { cmake -S "$root" -B "$directory" "$@" && touch "$directory/configured"; } || exit
+    cmake --build "$directory" --parallel "$(nproc)"
+  ) </dev/null 9>"$directory/lock" >"$directory/build.log" 2>&1 || {
+    cat "$directory/build.log" >&2
+    explain_missing
+    exit 1
+  }
+}

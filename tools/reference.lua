@@ -1,0 +1,63 @@
+-- Prints docs/reference.md, from the same schemas that check scripts.
+-- usage: tools/run tools/reference.lua > docs/reference.md
+local ls = require "luastream"
+local steps = require "luastream.steps"
+
+local lines = {}
+
+local function add(format, ...) lines[#lines + 1] = format:format(...) end
+
+local function add_table(heading, fields)
+  if not fields or not fields[1] then return end
+  add("\n| %s | Value | Default | Meaning |\n|---|---|---|---|", heading)
+  for _, field in ipairs(fields) do
+    local default = field.default ~= nil and ("`%s`"):format(ls.json.encode(field.default)) or ""
+    add(
+      "| `%s` | %s | %s | %s |",
+      field.name,
+      field.expects:gsub(" %(.-%)", ""),
+      default,
+      field.doc
+    )
+  end
+end
+
+local function add_steps(names)
+  for _, name in ipairs(names) do
+    local step, parameters = assert(steps.find(name)), {}
+    for i, field in ipairs(step.arguments or {}) do
+      parameters[i] = field.name
+    end
+    parameters[#parameters + 1] = step.options and "options"
+    add("\n### `:%s(%s)`\n\n%s", name, table.concat(parameters, ", "), step.doc)
+    add_table("Argument", step.arguments)
+    add_table("Option", step.options)
+  end
+end
+
+add [[
+# Reference
+
+Made by `tools/reference.lua` from the schemas that check scripts. Options come last, in a table. A
+duration is seconds or text (`"500ms"`, `"1h30m"`; the units are `us`, `ms`, `s`, `m`, `h` and `d`). A
+size is bytes or text (`"64MiB"`, `"1GB"`). A key is a dotted path (`"user.id"`, `"items.1.sku"`) or a
+`function(doc, msg)`; a number becomes its digits, and null is no key.
+
+## Sources
+
+### `ls.from(address, options)`
+
+The address is `"-"` for stdin, a path, a glob, a Lua list, or a function that is called until it
+returns nil. Lists and functions take no options. `ls.read` takes the same arguments.]]
+add_table("Option", require("luastream.connectors.file_source").options)
+add("\n### `ls.merge(stream, ...)`\n\n%s", require("luastream.steps.merge").doc)
+add "\n## Steps"
+add_steps(steps.transforms)
+add "\n## Handlers"
+add_steps(steps.handlers)
+add "\n## Settings\n\n### `ls.configure(options)`"
+add_table("Option", require("luastream.settings").fields)
+add "\n### `ls.cache(address, options)`"
+add_table("Option", require("luastream.library.cache").options)
+
+ls.from(lines):to "-"
