@@ -259,11 +259,14 @@ const ls_slice *ls_cursor_splice(ls_cursor *cursor);
 /* Write a result piece by piece, for encoders that know its shape. `prefix` is JSON text to go
  * before the value; a comma goes after it. Those that can fail return false. */
 void ls_cursor_put_json(ls_cursor *cursor, const char *json, uint32_t length);
-bool ls_cursor_put_number(ls_cursor *cursor, const char *prefix, uint32_t prefix_length, double number);
-bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix_length, const char *data, uint32_t length);
+bool ls_cursor_put_number(ls_cursor *cursor, const char *prefix, uint32_t prefix_length,
+                          double number);
+bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix_length,
+                          const char *data, uint32_t length);
 /* Ends an object inside the result. */
 void ls_cursor_put_end(ls_cursor *cursor);
-/* Ends the outermost object and adds the result, if `keep` and it is not too large. Else drops it. */
+/* Ends the outermost object and adds the result, if `keep` and it is not too large. Else drops it.
+ */
 bool ls_cursor_put_last(ls_cursor *cursor, bool keep);
 
 /* Changes to a field of the current record, whose parent must be an object there. */

@@ -76,7 +76,8 @@ static inline void ls_json_put_key(ls_arena *out, const char *text, const ls_nod
 }
 
 /* Appends the members from `first` to `last` as they were written, and a comma. */
-static inline void ls_json_put_members(ls_arena *out, const char *text, const ls_node *first, const ls_node *last) {
+static inline void ls_json_put_members(ls_arena *out, const char *text, const ls_node *first,
+                                       const ls_node *last) {
   uint32_t start = first->key - 1;
   ls_arena_put_padded(out, text + start, last->start + last->length + 1 - start);
   out->next[-1] = ',';

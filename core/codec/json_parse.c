@@ -71,7 +71,8 @@ static const char *skip_special(ls_index *index, const char *at, ls_node *node, 
 }
 
 /* From after the opening quote to the closing one. */
-HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node, uint8_t escaped) {
+HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node,
+                            uint8_t escaped) {
   at = ls_scan_plain(scanner, at);
   return LS_UNLIKELY(*at != '"') ? skip_special(index, at, node, escaped) : at;
 }
@@ -119,7 +120,8 @@ HOT const char *skip_scalar(ls_index *index, ls_scanner *scanner, const char *at
 }
 
 /* From a member's start to its value. */
-HOT const char *skip_key(ls_index *index, ls_scanner *scanner, const char *at, const char *end, ls_node *node) {
+HOT const char *skip_key(ls_index *index, ls_scanner *scanner, const char *at, const char *end,
+                         ls_node *node) {
   if (LS_UNLIKELY(*at != '"')) return broken(index, at, "expected a key in double quotes");
   const char *key = at + 1;
   at = skip_string(index, scanner, key, node, LS_KEY_ESCAPED);

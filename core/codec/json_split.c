@@ -294,6 +294,16 @@ static const char *last_sure_break(const char *start, const char *end) {
   return NULL;
 }
 
+/* The first bracket that may open a top-level array, or `end`. */
+static const char *first_outer_array(const char *start, const char *end) {
+  for (const char *at = start; (at = memchr(at, '[', (size_t)(end - at))); at++) {
+    const char *before = at;
+    while (before > start && is_blank(before[-1])) before--;
+    if (before == start || (before[-1] != ':' && before[-1] != ',' && before[-1] != '[')) return at;
+  }
+  return end;
+}
+
 ls_slice ls_json_split_run(ls_json_splitter *splitter, double *line) {
   ls_slice run = {splitter->at, 0};
   if (splitter->place != LS_AT_TOP || splitter->skipping.goal != LS_NOT_RECOVERING) return run;
@@ -304,9 +314,9 @@ ls_slice ls_json_split_run(ls_json_splitter *splitter, double *line) {
 
   const char *cut = splitter->end;
   if (!splitter->last) {
-    /* Inside a broken array such a break proves nothing. */
-    if (splitter->split_arrays && *run.data != '{') return run;
-    cut = last_sure_break(run.data, splitter->end);
+    /* A run must not end inside an array that is being split. */
+    cut =
+        last_sure_break(run.data, splitter->split_arrays ? first_outer_array(run.data, cut) : cut);
     if (!cut) return run;
   }
   run.length = (uint32_t)(cut - run.data);

@@ -79,7 +79,8 @@ enum { LS_WINDOW = 64 };
 
 static inline ls_scanner ls_scanner_at(const char *text) {
   ls_scanner scanner = {.window = text};
-  for (int at = 0; at < LS_WINDOW; at += LS_VECTOR) scanner.special |= ls_mark_special(text + at) << at;
+  for (int at = 0; at < LS_WINDOW; at += LS_VECTOR)
+    scanner.special |= ls_mark_special(text + at) << at;
   return scanner;
 }
 
@@ -106,7 +107,8 @@ static inline ls_vector ls_mark_malformed(const char *text) {
   ls_vector continues = bytes < (int8_t)0xC0;
   ls_vector below_a0 = bytes < (int8_t)0xA0;
   ls_vector below_90 = bytes < (int8_t)0x90;
-  ls_vector overlong = ((own | 1) == 0xC1) | ((before == 0xE0) & below_a0) | ((before == 0xF0) & below_90);
+  ls_vector overlong =
+      ((own | 1) == 0xC1) | ((before == 0xE0) & below_a0) | ((before == 0xF0) & below_90);
   ls_vector surrogate = (before == 0xED) & ~below_a0;
   ls_vector too_high = (own >= 0xF5) | ((before == 0xF4) & ~below_90);
   return (must_continue ^ continues) | overlong | surrogate | too_high;
@@ -118,7 +120,8 @@ static inline const char *ls_skip_text(const char *text, bool *malformed) {
   for (;; text += LS_VECTOR) {
     ls_vector bytes = ls_load(text);
     ls_marks wrong = ls_marks_of(ls_mark_malformed(text));
-    ls_marks stops = wrong | ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\'));
+    ls_marks stops =
+        wrong | ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\'));
     if (stops) {
       *malformed = wrong && ls_first_mark(wrong) == ls_first_mark(stops);
       return text + ls_first_mark(stops);

@@ -1,4 +1,5 @@
-/* Results written piece by piece, by the encoders that Lua generates for shapes of new documents. */
+/* Results written piece by piece, by the encoders that Lua generates for shapes of new documents.
+ */
 #include <math.h>
 
 #include "codec/number.h"
@@ -8,7 +9,8 @@ void ls_cursor_put_json(ls_cursor *cursor, const char *json, uint32_t length) {
   ls_arena_put(ls_cursor_output(cursor), json, length);
 }
 
-bool ls_cursor_put_number(ls_cursor *cursor, const char *prefix, uint32_t prefix_length, double number) {
+bool ls_cursor_put_number(ls_cursor *cursor, const char *prefix, uint32_t prefix_length,
+                          double number) {
   if (!isfinite(number)) return false;
   ls_arena *out = ls_cursor_output(cursor);
   ls_arena_put(out, prefix, prefix_length);
@@ -17,7 +19,8 @@ bool ls_cursor_put_number(ls_cursor *cursor, const char *prefix, uint32_t prefix
   return true;
 }
 
-bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix_length, const char *data, uint32_t length) {
+bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix_length,
+                          const char *data, uint32_t length) {
   ls_arena *out = ls_cursor_output(cursor);
   if (ls_arena_open_length(out) + length > cursor->max_message) return false;
   ls_arena_put(out, prefix, prefix_length);

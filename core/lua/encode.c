@@ -179,7 +179,7 @@ static ls_entry *add_entry(ls_value_state *state, ls_slice key, const ls_node *m
 
 /* Adds an entry without a value for each original member. */
 static void add_members(ls_value_state *state, const ls_shape *shape) {
-  LS_FOR_CHILDREN(member, shape->node) {
+  LS_FOR_CHILDREN (member, shape->node) {
     if (member->flags & LS_SHADOWED) continue;
     add_entry(state, ls_node_key(shape->text, member, &state->scratch), member);
   }
@@ -196,7 +196,8 @@ typedef struct {
 static int32_t find_member(ls_encoder *self, member_entries *members, ls_slice key) {
   ls_value_state *state = self->state;
   const ls_entry *entries = state->entries + members->first;
-  uint32_t *guess = &state->guesses[((uintptr_t)key.data / 16 + (size_t)self->depth * 97) % LS_COUNT(state->guesses)];
+  uint32_t *guess = &state->guesses[((uintptr_t)key.data / 16 + (size_t)self->depth * 97) %
+                                    LS_COUNT(state->guesses)];
   if (*guess < members->count && ls_slice_equal(entries[*guess].key, key)) return (int32_t)*guess;
 
   if (members->count <= FEW_ENTRIES * 2) {
@@ -268,7 +269,8 @@ static bool push_with_string_keys(ls_encoder *self) {
 
 static bool is_unchanged(ls_encoder *self, const ls_entry *entry, const char *text) {
   if (entry->type == LUA_TNUMBER) return ls_node_is_number(text, entry->member, entry->number);
-  return entry->type == LUA_TSTRING && ls_node_is_string(text, entry->member, entry->string, &self->state->scratch);
+  return entry->type == LUA_TSTRING &&
+         ls_node_is_string(text, entry->member, entry->string, &self->state->scratch);
 }
 
 static void put_original_member(ls_encoder *self, const char *text, const ls_node *member) {
@@ -318,7 +320,8 @@ static void sort_entries(ls_entry *entries, size_t count) {
   for (size_t i = 1; i < count; i++) {
     ls_entry entry = entries[i];
     size_t at = i;
-    for (; at > 0 && compare_keys(&entry, &entries[at - 1]) < 0; at--) entries[at] = entries[at - 1];
+    for (; at > 0 && compare_keys(&entry, &entries[at - 1]) < 0; at--)
+      entries[at] = entries[at - 1];
     entries[at] = entry;
   }
 }

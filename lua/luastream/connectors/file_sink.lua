@@ -72,15 +72,12 @@ local function manner(destination)
   local appends = options.append
     or destination.descriptor
     or destination.status.type == C.LS_SPECIAL
-  return table.concat(
-    {
-      options.format,
-      appends and "append" or "",
-      options.separator or "",
-      unpack(options.columns or {}),
-    },
-    "\n"
-  )
+  return table.concat({
+    options.format,
+    appends and "append" or "",
+    options.separator or "",
+    unpack(options.columns or {}),
+  }, "\n")
 end
 
 --- Takes the columns and the separator from the CSV file that rows are to be appended to.

@@ -24,7 +24,9 @@ end
 ---@return integer
 local function learn(shape, object, room, depth)
   for name, value in next, object do
-    if type(name) ~= "string" or C.ls_utf8_prefix(name, #name) < #name or room < 0 then return -1 end
+    if type(name) ~= "string" or C.ls_utf8_prefix(name, #name) < #name or room < 0 then
+      return -1
+    end
     room = room - (shape[name] and 0 or 1)
     shape[name] = shape[name] or true
     if is_new_object(value) and depth < MOST_DEPTH then
