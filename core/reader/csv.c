@@ -86,11 +86,12 @@ static void take_row(ls_framer *framer, const ls_row *row) {
   }
   if (!is_sound(framer, row)) return;
   if (csv->cell_count < csv->column_count || row->width > csv->column_count) {
-    fail_row(framer, row,
-             "invalid CSV: the row has %zu cells, but the header on line %.0f has %zu (the options "
-             "header_line and separator say where and how to read it)",
-             LS_MAX(row->width, LS_MIN(csv->cell_count, csv->column_count)), csv->header_line,
-             csv->column_count);
+    size_t cells = LS_MAX(row->width, csv->cell_count);
+    fail_row(
+        framer, row,
+        "invalid CSV: the row has %zu cell%s, but the header on line %.0f has %zu (the options "
+        "header_line and separator say where and how to read it)",
+        cells, cells == 1 ? "" : "s", csv->header_line, csv->column_count);
     return;
   }
   ls_arena *out = &ls_body(framer->batch)->extras;

@@ -145,9 +145,12 @@ end
 local function conclude(label, partial, path, complete, job)
   if complete and C.ls_file_publish(partial, path) == 0 then return end
   if complete then job:fail(("cannot replace %s: %s"):format(label, core.strerror())) end
-  if files.status(partial).size == 0 then return os.remove(partial) end
   local fate = files.status(path).type == C.LS_MISSING and "was not written" or "is unchanged"
-  log.report(("%s %s; the partial output is in %s"):format(label, fate, partial))
+  if files.status(partial).size > 0 then
+    return log.report(("%s %s; the partial output is in %s"):format(label, fate, partial))
+  end
+  os.remove(partial)
+  if not job.failed then log.report(("%s %s"):format(label, fate)) end
 end
 
 --- Hidden, so that no glob takes it for an input.
@@ -193,7 +196,8 @@ function file_sink.open(endpoint, job)
   local formatter = options.format == "lines" and {}
     or require("luastream.connectors.write_formats")[options.format](options)
   local writer = Writer.new(formatter, function(errno)
-    if errno == EPIPE and destination.descriptor == STDOUT then return job:abort() end
+    job:lose(destination.writer)
+    if errno == EPIPE and destination.descriptor == STDOUT then return end
     job:fail(("cannot write to %s: %s"):format(label, core.strerror(errno)))
   end)
   writer.handle = C.ls_file_sink(core.context.job, writer.port, how)

@@ -25,7 +25,9 @@ local failures = {
   MOST_ROUTES = 512,
 }
 
-local draft, anchors = ffi.new "ls_failure", {}
+local draft = ffi.new "ls_failure"
+--- Keeps the strings that the draft points to.
+failures.anchors = {}
 
 --- An `ls_failure` for C to copy, valid until the next call.
 ---@param kind integer
@@ -34,7 +36,7 @@ local draft, anchors = ffi.new "ls_failure", {}
 ---@param where string?
 ---@return any
 function failures.draft(kind, step, text, where)
-  anchors.text, anchors.where = text, where
+  failures.anchors.text, failures.anchors.where = text, where
   draft.kind, draft.step = kind, step
   draft.message.data, draft.message.length = text, #text
   draft.where.data, draft.where.length = where, where and #where or 0

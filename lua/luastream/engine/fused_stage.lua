@@ -16,7 +16,7 @@ local fused_stage = {}
 local function new_cursor(stage, batch)
   local cursor = C.ls_cursor_new(batch, settings.max_message)
   cursor.guarded = stage.guarded
-  cursor.stop_at_failure = not stage.guarded or stage.consumes
+  cursor.stop_at_failure = not stage.guarded or stage.consumes or false
   return cursor
 end
 
@@ -27,17 +27,17 @@ end
 ---@param advance fun(): table? moves the cursor
 ---@param deliver fun(out: luastream.Batch, notes: table)
 local function work_through(job, stage, cursor, advance, deliver)
-  local counted, whole = 0, true
+  local batch, counted, whole = cursor["in"], 0, true
   repeat
     local notes, out = advance(), cursor.out
-    if stage.closed then
+    if job.refuses(stage, batch) then
       job:discard(stage, out)
       whole = false
       break
     end
     if stage.reads then
       failures.blame(out, stage.reads)
-      local is_fresh = stage.reads.source and cursor["in"].records[0].envelope.attempt == 1
+      local is_fresh = stage.reads.source and batch.records[0].envelope.attempt == 1
       if is_fresh then tally.add("read", cursor.visited - counted) end
     end
     if stage.consumes then tally.add("delivered", cursor.consumed) end
@@ -46,8 +46,7 @@ local function work_through(job, stage, cursor, advance, deliver)
     local doomed = out.failures > 0 and not stage.guarded
     stage.closed = doomed
     deliver(out, notes or {})
-  until doomed or not C.ls_cursor_has_more(cursor) or job:gives_up(stage)
-  local batch = cursor["in"]
+  until doomed or not C.ls_cursor_has_more(cursor) or job:gives_up(stage, batch)
   whole = whole and not C.ls_cursor_has_more(cursor)
   C.ls_cursor_free(cursor)
   if whole then return C.ls_batch_settle(batch) end

@@ -30,7 +30,7 @@ local function ending(job, stage)
     end
     local before = batches.slice(batch, 0, healthy)
     stopped = true
-    job:fail_on(batch.records + healthy)
+    job:fail_on(batch.records + healthy, stage)
     C.ls_batch_abandon(batch)
     deliver(before)
   end
@@ -103,7 +103,9 @@ local function prepare(job, stage)
   function stage.open(emit)
     local push = open(emit)
     return function(batch)
-      if stage.closed and batch.mark == C.LS_DATA then return job:discard(stage, batch) end
+      if batch.mark == C.LS_DATA and job.refuses(stage, batch) then
+        return job:discard(stage, batch)
+      end
       return push(batch)
     end
   end

@@ -27,6 +27,7 @@ local C = core.C
 ---@field private cut_short table<luastream.Node, true> sources that were not read to their end
 ---@field private give_up_listeners table<luastream.Stage, fun(serial: number)[]>
 ---@field private changed luastream.Condition
+---@field private broken boolean? a branch has ended, but not because it had enough
 ---@field private stopped_on_message boolean?
 local Job = {}
 Job.__index = Job
@@ -58,10 +59,12 @@ function Job:drain()
   self.changed:notify()
 end
 
---- Drains without caring for what is in flight, as when nobody reads the output any more.
-function Job:abort()
+--- Ends the job because a sink takes no more. What is on its way to other sinks still arrives.
+---@param writer luastream.Writer
+function Job:lose(writer)
+  self.broken = true
   for _, stage in ipairs(self.stages) do
-    stage.closed = true
+    if self.writers[stage.node] == writer then self:satisfy(stage) end
     for source in pairs(stage.sources) do
       self.cut_short[source] = true
     end
@@ -78,7 +81,10 @@ end
 
 --- Fails because of a message that no handler took.
 ---@param record luastream.Record
-function Job:fail_on(record)
+---@param stage luastream.Stage the last of its pipeline
+function Job:fail_on(record, stage)
+  self.broken = true
+  self:satisfy(stage)
   if self.stopped_on_message then return end
   local err = failures.error_of(record)
   local tries = record.envelope.attempt > 1
@@ -111,7 +117,7 @@ function Job:satisfy(stage)
   stage.satisfied = true
   for _, other in ipairs(self.stages) do
     if not is_wanted(other) then
-      other.closed = true
+      other.unwanted = true
       local source = not other.inputs[1] and self.running[other.reads]
       if source then source.stop() end
     end
@@ -119,26 +125,38 @@ function Job:satisfy(stage)
   self.changed:notify()
 end
 
---- Whether a stage should stop waiting, and close. While the job drains it does if its messages can
---- be read again; those from a pipe cannot, so they are worth the wait.
+--- Whether a stage takes a batch no further. One that nobody below wants any more still serves
+--- retries, since those are of messages that were wanted.
 ---@param stage luastream.Stage
+---@param batch luastream.Batch
 ---@return boolean
-function Job:gives_up(stage)
+function Job.refuses(stage, batch)
+  local is_retried = batch.count > 0 and batch.records[0].envelope.attempt > 1
+  return stage.closed or (stage.unwanted and not is_retried) or false
+end
+
+--- As `refuses`, for a stage that is about to wait. While the job drains, it closes instead if its
+--- messages can be read again; those from a pipe cannot, so they are worth the wait.
+---@param stage luastream.Stage
+---@param batch luastream.Batch
+---@return boolean
+function Job:gives_up(stage, batch)
   local replayable = self.draining
-  for node in pairs(self.draining and not self.failed and stage.sources or {}) do
+  for node in pairs(self.draining and stage.sources or {}) do
     replayable = replayable and node.source.replayable
   end
   stage.closed = stage.closed or replayable
-  return stage.closed
+  return self.refuses(stage, batch)
 end
 
---- Waits on behalf of a stage. Returns false, maybe early, if the stage gives up.
+--- Waits on behalf of a stage's batch. Returns false, maybe early, if the stage gives it up.
 ---@param stage luastream.Stage
+---@param batch luastream.Batch
 ---@param seconds number
 ---@return boolean
-function Job:wait(stage, seconds)
+function Job:wait(stage, batch, seconds)
   local due = C.ls_clock() + seconds
-  while not self:gives_up(stage) do
+  while not self:gives_up(stage, batch) do
     if C.ls_clock() >= due then return true end
     self.changed:wait(due - C.ls_clock())
   end
@@ -149,7 +167,7 @@ end
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
 function Job:discard(stage, batch)
-  if not is_wanted(stage) then
+  if not is_wanted(stage) and not self.broken then
     for _, head in ipairs(self.stages) do
       -- Where another branch reads on, this one drops the rest on purpose.
       if not head.inputs[1] and stage.sources[head.reads] and is_wanted(head) then
@@ -196,21 +214,24 @@ end
 ---@param node luastream.Node
 ---@param push luastream.Emit
 function Job:pump(node, push)
-  local source, replayable = self.running[node], node.source.replayable
+  local source, head = self.running[node], self:head_of(node)
   local event = source.events:pop()
   while event.kind ~= C.LS_ENDED do
     if event.kind == C.LS_STALLED then
       push(batches.marker(C.LS_FLUSH, node.id))
     else
       C.ls_source_taken(source.handle)
-      self:gives_up(self:head_of(node))
-      push(event.batch)
+      if self:gives_up(head, event.batch) then
+        self:discard(head, event.batch)
+      else
+        push(event.batch)
+      end
       scheduler.pause()
     end
     event = source.events:pop()
   end
-  if is_wanted(self:head_of(node)) then
-    if event.value ~= C.LS_EXHAUSTED and replayable then self.cut_short[node] = true end
+  if is_wanted(head) then
+    if event.value ~= C.LS_EXHAUSTED and node.source.replayable then self.cut_short[node] = true end
     if event.value == C.LS_STOPPED_MID_MESSAGE and not self.failed and not self.cut_short[node] then
       log.warn(
         ("%s was stopped in the middle of a message, which is not read"):format(node.source.label)
@@ -250,7 +271,7 @@ function Job:start_source(node, push)
   end)
   local handle, stop = node.source.connector.start(node, port, self)
   self.running[node] = { handle = handle, events = events, stop = stop }
-  if self.draining or self:head_of(node).closed then stop() end
+  if self.draining or self:head_of(node).unwanted then stop() end
   scheduler.spawn(function() self:pump(node, push) end)
 end
 

@@ -154,7 +154,7 @@ local function persist(job, stage, batch)
   for retry = 0, args.attempts - 2 do
     local slots, replaced = choose(stage, batch)
     if not slots[1] then break end
-    if not job:wait(stage, args.delay * args.backoff ^ retry) then
+    if not job:wait(stage, batch, args.delay * args.backoff ^ retry) then
       return job:discard(stage, batch)
     end
     batch = put_in_place(batch, run_again(stage, batch, slots), slots, replaced)
@@ -182,7 +182,9 @@ return {
     return function(emit)
       local function finish(batch)
         if not batch then return end
-        if stage.closed and batch.mark == C.LS_DATA then return job:discard(stage, batch) end
+        if batch.mark == C.LS_DATA and job.refuses(stage, batch) then
+          return job:discard(stage, batch)
+        end
         batches.pass_on(emit, batch)
       end
       local window = Window.new(finish, BATCHES_WAITING)

@@ -29,6 +29,7 @@ local shared = require "luastream.library.shared"
 ---@field open fun(emit: luastream.Emit): luastream.Emit
 ---@field closed boolean? it takes no more messages
 ---@field satisfied boolean? it wants no more
+---@field unwanted boolean? it is satisfied, or all its branches are
 
 --- A Lua function may have 60 upvalues, and the generated loop needs up to two for each.
 local MOST_OPERATIONS = 16

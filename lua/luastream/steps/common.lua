@@ -36,7 +36,7 @@ function common.pace(job, stage, batch, emit, delay)
       if first < i then
         emit(batches.slice(batch, first, i))
         first = i
-      elseif not job:wait(stage, seconds) then
+      elseif not job:wait(stage, batch, seconds) then
         return job:discard(stage, batch)
       end
       seconds = delay(i)

@@ -21,7 +21,7 @@ return {
         emit(out)
         out = C.ls_reader_next(reader)
         if out ~= nil then scheduler.pause() end
-        if out ~= nil and job:gives_up(stage) then break end
+        if out ~= nil and job:gives_up(stage, out) then break end
       end
       C.ls_reader_free(reader)
       if out ~= nil then job:discard(stage, out) end

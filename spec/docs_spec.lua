@@ -1,0 +1,87 @@
+local files = require "luastream.connectors.files"
+
+--- The fenced blocks of a page, as { kind, text }.
+local function blocks_of(path)
+  local file, blocks = assert(io.open(path)), {}
+  for kind, text in file:read("*a"):gmatch "\n```(%a*)\n(.-\n)```" do
+    blocks[#blocks + 1] = { kind = kind, text = text }
+  end
+  file:close()
+  return blocks
+end
+
+--- The commands of a console transcript, and what they print.
+local function split_transcript(text)
+  local commands, output = {}, {}
+  for line in text:gmatch "[^\n]*\n" do
+    local command = line:match "^[$>] (.*)"
+    table.insert(command and commands or output, command or line)
+  end
+  return table.concat(commands), table.concat(output)
+end
+
+describe("the manual", function()
+  local box = require "sandbox"()
+
+  before_each(function() box:output(("ln -s '%s/pipelines' ."):format(box.root)) end)
+
+  for _, page in ipairs { "README.md", unpack(files.glob "docs/*.md") } do
+    local blocks = blocks_of(page)
+    for number, block in ipairs(blocks) do
+      local name = ("%s, block %d, does what it shows"):format(page, number)
+      if block.kind == "lua" then
+        it(name, function()
+          box:write("example.lua", block.text)
+          assert.same(
+            { kind = "output", text = box:output "luastream example.lua" },
+            blocks[number + 1]
+          )
+        end)
+      elseif block.kind == "console" then
+        it(name, function()
+          local commands, output = split_transcript(block.text)
+          assert.same({ status = 0, out = output, err = "" }, box:shell(commands))
+        end)
+      else
+        -- The README's shell commands are run below.
+        assert(block.kind == "output" or (block.kind == "sh" and page == "README.md"), name)
+      end
+    end
+  end
+
+  it(
+    "has the reference that the schemas give",
+    function()
+      assert.equal(
+        box:read(box.root .. "/docs/reference.md"),
+        box:output(("luastream '%s/tools/reference.lua'"):format(box.root))
+      )
+    end
+  )
+
+  it(
+    "builds, installs and packages a fresh copy, whose executables outlive it #packaging",
+    function()
+      local commands = {}
+      for _, block in ipairs(blocks_of "README.md") do
+        commands[#commands + 1] = block.kind == "sh" and block.text or nil
+      end
+      -- One quick spec stands in for the whole suite, which would run this again.
+      local script = table.concat(commands):gsub("tools/test", "%0 spec/engine/tracker_spec.lua")
+      local out = box:output(
+        ([[
+      mkdir copy; tar -C '%s' --exclude=./build --exclude=./.git -c . | tar -C copy -x
+      export DESTDIR=$PWD/installed
+      (cd copy; %s)
+      dpkg-deb --extract copy/build/luastream_*.deb unpacked
+      dpkg-deb --field copy/build/luastream_*.deb Depends
+      rm -r copy
+      for executable in installed/usr/local/bin/luastream unpacked/usr/bin/luastream; do
+        echo '{"a":20}' | $executable -e 'return require("cjson").encode(doc.a + 1)'
+      done]]):format(box.root, script),
+        600
+      )
+      assert.matches('^{"type":"comment".*\n2 passed, 0 failed\n.*libluajit.*\n21\n21\n$', out)
+    end
+  )
+end)

@@ -1,0 +1,63 @@
+local paths = require "luastream.fusion.paths"
+local usage = require "luastream.fusion.usage"
+
+--- What a map with this body uses, as "reads / writes".
+local function uses(body, warm_up)
+  local fn = assert(loadstring("local other = ... return function(d, msg) " .. body .. " end"))(
+    function() end
+  )
+  if warm_up then warm_up(fn) end
+  local tree = usage(fn, 1, true)
+  if tree.whole then return "all" end
+  local read, written = paths.list(tree)
+  return table.concat(read, " ") .. " / " .. table.concat(written, " ")
+end
+
+describe("the bytecode pass", function()
+  it("follows constant fields through locals, branches and loops", function()
+    assert.equal(
+      "price quantity / total user.email",
+      uses "d.total = d.price * d.quantity d.user.email = nil return d"
+    )
+    assert.equal("a.x b.x c / ", uses "local u = d.c and d.a or d.b return { x = u.x + 1 }")
+    assert.equal("items / n", uses "for _, item in ipairs(d.items) do d.n = item end return d")
+    assert.equal("a.b / ", uses "if type(d.a) == 'table' then return d.a.b end")
+  end)
+
+  it("needs all of a value that it cannot follow", function()
+    assert.equal("all", uses "other(d) return d")
+    assert.equal("all", uses "return d[other]")
+    assert.equal("all", uses "return { d }")
+    assert.equal("all", uses "other = d")
+    assert.equal("all", uses "return (function() return d end)()")
+    assert.equal("all", uses "local type = other return type(d)")
+    assert.equal("all", uses "return select(2, debug.getlocal(1, 1))")
+    assert.equal("a / ", uses "local b = d.a other(b) return b.c")
+  end)
+
+  it(
+    "needs all of it for C functions, varargs, and anything but a map that returns the doc",
+    function()
+      assert.is_true(usage(string.upper, 1, true).whole)
+      assert.is_true(usage(function(...) return ... end, 1, true).whole)
+      assert.is_true(usage(function(d) return d end, 1, false).whole)
+      assert.is_nil(usage(function(d) return d end, 1, true).whole)
+    end
+  )
+
+  it("needs all of it once the JIT has patched a loop", function()
+    local body = "for _ = 1, 1000 do d.n = 1 end return d"
+    assert.equal(" / n", uses(body))
+    assert.equal("all", uses(body, function(fn) fn {} end))
+  end)
+
+  it(
+    "comes to an end on a loop that walks down",
+    function()
+      assert.equal(
+        ("next."):rep(7) .. "next / ",
+        uses "local n = d while n do n = n.next end return d"
+      )
+    end
+  )
+end)

@@ -1,0 +1,61 @@
+describe("dedupe", function()
+  local box = require "sandbox"()
+
+  local TWINS =
+    [[ls.from({ { k = 1, v = "bad" }, { k = 1, v = "second" }, { k = 2, v = "other" }, { k = 1, v = "third" }, { v = "no key" } })
+    :dedupe(ls.cache("memory:"), "k")]]
+  local FAIL_BAD = ':map(function(doc) assert(doc.v ~= "bad") return doc.v end)'
+
+  it("drops twins, within a batch and across many", function()
+    assert.same(
+      { "bad", "other", "no key" },
+      box:lines(TWINS .. ':map(function(doc) return doc.v end):to("-")')
+    )
+    box:numbered("in", 20000)
+    local script =
+      'ls.from("in"):dedupe(ls.cache("memory:"), function(doc) return doc.n % 3000 end)'
+    assert.equal(3000, #box:lines(script .. ':to("-")'))
+    assert.equal(3000, #box:lines(script .. ':catch("log"):to("-")'))
+  end)
+
+  it(
+    "lets a twin through, in order, when the first is not delivered",
+    function()
+      assert.same(
+        { "second", "other", "no key" },
+        box:lines(TWINS .. FAIL_BAD .. ':dead_letter("dead"):to("-")')
+      )
+    end
+  )
+
+  it("has a twin wait for a verdict that comes late", function()
+    local lines = box:lines(
+      TWINS
+        .. FAIL_BAD
+        .. ':retry({ delay = 0.01 }):dead_letter("dead"):batch({ count = 9 }):flat_map(function(l) return l end):to("-")'
+    )
+    assert.same({ "other", "no key", "second" }, lines)
+  end)
+
+  it("does not take a retried message for its own twin", function()
+    local lines = box:lines(
+      TWINS
+        .. ':map(function(doc, msg) assert(msg.attempt == 2) return doc.v end):retry({ delay = 0 }):to("-")'
+    )
+    assert.same({ "bad", "other", "no key" }, lines)
+  end)
+
+  it("remembers a key only once the sink has it", function()
+    local result = box:run [[local cache, asked = ls.cache("memory:"), false
+      ls.from({ "k" }):dedupe(cache, function(doc) return doc end):hold_until(function() return ls.now() + 0.5 end):to("/dev/null")
+      ls.from(function()
+        if asked then return nil end
+        asked = true
+        ls.sleep(0.1)
+        local early = cache:get("k")
+        while not cache:get("k") do ls.sleep(0.01) end
+        return early == nil
+      end):to("-")]]
+    assert.equal("true\n", result.out)
+  end)
+end)
