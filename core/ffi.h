@@ -43,6 +43,7 @@ typedef enum {
   LS_SIGNAL,   /* `value` is the signal's number */
   LS_DRAIN,    /* to a worker: stop reading, finish, end */
   LS_RUNNING,  /* from a worker: its script has loaded */
+  LS_PARTIAL,  /* from a worker: `pointer` is an unfinished file's path, to be freed */
   LS_WORK,     /* to a worker: run stage `value` over the cursor in `pointer` */
   LS_WORK_DONE /* from a worker: the cursor in `pointer` is back */
 } ls_event_kind;
@@ -75,6 +76,7 @@ typedef struct {
 
 ls_job *ls_job_new(void);
 void ls_job_set_budget(ls_job *job, double bytes);
+bool ls_job_is_over_budget(ls_job *job);
 /* Starts a thread with a Lua state that runs `luastream.worker`, and returns its loop. */
 ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argument,
                            uint32_t length);
@@ -130,7 +132,7 @@ struct ls_record {
   uint32_t length;
   uint16_t route; /* which way it came through merges, counted from its origin */
   uint8_t kind;
-  bool gathered; /* it stands for its envelope's parts when it fails */
+  bool gathered; /* it is the list of its envelope's parts, which fail when it does */
   double line;
   double serial; /* names the source message among those in flight */
   const ls_envelope *envelope;
@@ -338,6 +340,7 @@ typedef struct {
   int descriptor; /* the sink's from now on */
   uint8_t compression;
   bool newlines;   /* end each record with one */
+  bool mends_line; /* begin with one too, for a file whose last line is unfinished */
   bool sync_each;  /* sync before settling */
   bool sync_close; /* sync at the end */
 } ls_file_sink_options;
@@ -388,8 +391,11 @@ typedef struct {
 int ls_file_stat(const char *path, ls_file_status *status);
 int ls_descriptor_stat(int descriptor, ls_file_status *status);
 int ls_descriptor_copy(int descriptor);
-/* Opens to append, creating the file. With `mend`, ends an unfinished last line first. */
-int ls_file_append(const char *path, bool mend);
+/* Opens to append, creating the file. */
+int ls_file_append(const char *path);
+/* Why lines must not be appended to a file that is not empty, or null. A compressed one is read to
+ * its end. */
+const char *ls_file_check_appendable(const char *path, int compression, bool *ends_line);
 /* Creates `path`, which must be new, with the permissions of `like` if that exists. */
 int ls_file_create(const char *path, const char *like);
 /* Renames, and syncs the directory. */
@@ -418,6 +424,7 @@ int ls_base64_decode(const char *text, uint32_t length, char *into);
 /* ---- From the C library, which declares these itself for C ---------------------------------- */
 #ifdef LS_FOR_LUA
 void free(void *memory);
+char *strdup(const char *text);
 char *strerror(int error);
 char *realpath(const char *path, char *resolved);
 int isatty(int descriptor);

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <locale.h>
 #include <malloc.h>
 #include <signal.h>
@@ -8,8 +9,16 @@
 /* A handler that does nothing, unlike SIG_IGN, is not passed on to programs that scripts run. */
 static void leave_to_errno(int signal_number) { (void)signal_number; }
 
+/* A closed one would be taken by the next file opened. Opened the wrong way, it stays unusable. */
+static void occupy_standard_descriptors(void) {
+  for (int descriptor = 0; descriptor <= 2; descriptor++) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", descriptor == 0 ? O_WRONLY : O_RDONLY);
+  }
+}
+
 int main(int argc, char **argv) {
   (void)argc;
+  occupy_standard_descriptors();
   signal(SIGPIPE, leave_to_errno);
   signal(SIGXFSZ, leave_to_errno);
   setlocale(LC_CTYPE, "C.UTF-8"); /* libarchive gives names in this character set */

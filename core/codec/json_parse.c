@@ -210,6 +210,19 @@ bool ls_json_parse_whole(ls_index *index, const char *text, const char *end) {
   return at == end || broken(index, at, "expected nothing more after the value");
 }
 
+/* Names what people write that JSON does not have. */
+static const char *usual_cause(const char *text, const char *stop) {
+  const char *before = stop;
+  while (before > text && ls_is_space(before[-1])) before--;
+  if (before > text && before[-1] == ',' && (*stop == '}' || *stop == ']'))
+    return "JSON has no trailing commas";
+  if (strncmp(stop, "NaN", 3) == 0 || strncmp(stop, "Infinity", 8) == 0)
+    return "JSON has no NaN or Infinity";
+  if (strncmp(stop, "```", 3) == 0) return "this is a Markdown fence";
+  if (*stop == '/' || *stop == '#') return "JSON has no comments";
+  return *stop == '\'' ? "JSON has only double quotes" : NULL;
+}
+
 ls_slice ls_json_explain(ls_index *index, const char *text, const char *end, double line) {
   enum { LONGEST = 200 };
   const char *stop = index->stop;
@@ -217,6 +230,7 @@ ls_slice ls_json_explain(ls_index *index, const char *text, const char *end, dou
   if (stop >= end) return ls_slice_of("invalid JSON: it ends before the value is complete");
 
   const char *newline = memrchr(text, '\n', (size_t)(stop - text));
+  const char *cause = index->problem == not_utf8 ? NULL : usual_cause(text, stop);
   char found[16];
   unsigned char byte = (unsigned char)*stop;
   snprintf(found, sizeof found, byte >= ' ' && byte < 0x7F ? "'%c'" : "byte 0x%02X", byte);
@@ -224,6 +238,6 @@ ls_slice ls_json_explain(ls_index *index, const char *text, const char *end, dou
   index->scratch.next +=
       snprintf(into, LONGEST, "invalid JSON at line %.0f, column %td (%s): %s",
                line + (double)ls_count_newlines(text, (size_t)(stop - text)),
-               newline ? stop - newline : stop - text + 1, found, index->problem);
+               newline ? stop - newline : stop - text + 1, found, cause ? cause : index->problem);
   return ls_arena_close(&index->scratch);
 }

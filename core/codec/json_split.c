@@ -277,7 +277,7 @@ bool ls_json_split(ls_json_splitter *splitter, ls_index *index, ls_json_piece *p
   }
   if (splitter->place == LS_AT_ELEMENT && *splitter->at == ']') {
     splitter->place = LS_AFTER_ELEMENT;
-    return array_fault(splitter, piece, "invalid JSON: a ',' stands before the closing ']'");
+    return array_fault(splitter, piece, "invalid JSON: JSON has no trailing commas");
   }
   return take_value(splitter, index, piece);
 }

@@ -127,10 +127,12 @@ static void put_fraction(ls_arena *out, double positive) {
   uint64_t gap_below = mantissa == EXACT_LIMIT / 2 ? fives : fives * 2;
   interval range = {.low = (uint64_t)((exact - gap_below) >> shift) + 1,
                     .high = (uint64_t)((exact + (__uint128_t)fives * 2 - 1) >> shift)};
-  while (shorten(&range, 8)) continue;
-  shorten(&range, 4);
-  shorten(&range, 2);
-  shorten(&range, 1);
+  if (!shorten(&range, 16)) {
+    shorten(&range, 8);
+    shorten(&range, 4);
+    shorten(&range, 2);
+    shorten(&range, 1);
+  }
 
   uint64_t digits = range.low;
   if (range.low < range.high) {

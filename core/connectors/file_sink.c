@@ -63,6 +63,8 @@ static void flush(file_sink *self, bool end_member) {
 }
 
 static void write_batch(file_sink *self, const ls_batch *batch) {
+  if (self->options.mends_line) ls_arena_put_char(&self->text, '\n');
+  self->options.mends_line = false;
   for (const ls_record *record = batch->records; record < batch->records + batch->count; record++) {
     ls_arena_put(&self->text, record->data, record->length);
     if (self->options.newlines) ls_arena_put_char(&self->text, '\n');

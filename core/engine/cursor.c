@@ -35,6 +35,7 @@ void ls_cursor_commit(ls_cursor *cursor, int kind) {
   ls_record *result = ls_batch_add_written(cursor->out, &cursor->record, kind);
   result->envelope = cursor->envelope;
   result->origin = origin_of(ls_cursor_of(cursor));
+  result->gathered = false;
 }
 
 void ls_cursor_keep(ls_cursor *cursor) {

@@ -38,6 +38,10 @@ void ls_job_set_budget(ls_job *job, double bytes) {
   atomic_store(&job->budget.limit, (size_t)bytes);
 }
 
+bool ls_job_is_over_budget(ls_job *job) {
+  return atomic_load(&job->budget.used) >= atomic_load(&job->budget.limit);
+}
+
 uint32_t ls_job_unsettled(ls_job *job) { return atomic_load(&job->unsettled); }
 
 static void run_worker(void *argument) {

@@ -11,10 +11,6 @@ typedef struct {
   atomic_size_t used, limit;
 } ls_budget;
 
-static inline bool ls_budget_is_spent(ls_budget *budget) {
-  return atomic_load(&budget->used) >= atomic_load(&budget->limit);
-}
-
 /* A kind of thing that a job frees when it ends. */
 typedef struct {
   void *(*create)(void); /* only for ls_job_shared */

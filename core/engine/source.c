@@ -26,8 +26,7 @@ static void review(ls_source *source) {
   unsigned most_untaken = source->flow == LS_FAR_AHEAD ? RESUME_AHEAD : MOST_AHEAD - 1;
   if (source->untaken > most_untaken && !source->stopping) {
     source->flow = LS_FAR_AHEAD;
-  } else if (source->in_flight > 0 && ls_budget_is_spent(&source->job->budget) &&
-             !source->stopping) {
+  } else if (source->in_flight > 0 && ls_job_is_over_budget(source->job) && !source->stopping) {
     if (source->flow != LS_OUT_OF_BUDGET) ls_port_send(&source->port, LS_STALLED, 0, NULL);
     source->flow = LS_OUT_OF_BUDGET;
   } else {

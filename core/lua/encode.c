@@ -40,55 +40,10 @@ static ls_slice digits_of_cdata(ls_encoder *self, int at) {
   return digits;
 }
 
-/* ---- What a table came from ---- */
-
-static int compare_addresses(const void *a, const void *b) {
-  uintptr_t left = (uintptr_t)((const ls_decoded_table *)a)->address;
-  uintptr_t right = (uintptr_t)((const ls_decoded_table *)b)->address;
-  return (left > right) - (left < right);
-}
-
-static const ls_node *find_node(ls_original *original, const void *address) {
-  ls_decoded_table *tables = original->tables;
-  uint32_t count = original->table_count;
-  for (uint32_t tried = 0; tried < LS_MIN(count, FEW_ENTRIES); tried++) {
-    if (original->next_table == count) original->next_table = 0;
-    const ls_decoded_table *table = &tables[original->next_table++];
-    if (table->address == address) return &original->nodes[table->node];
-  }
-  if (!original->sorted) qsort(tables, count, sizeof *tables, compare_addresses);
-  original->sorted = true;
-  const ls_decoded_table *table = bsearch(&(ls_decoded_table){.address = address}, tables, count,
-                                          sizeof *tables, compare_addresses);
-  return &original->nodes[table->node];
-}
-
-/* Sets the shape as far as the table's history tells it. Returns false for a table with none. */
-static bool recall(lua_State *L, ls_shape *shape) {
-  const void *address = lua_topointer(L, -1);
-  lua_pushvalue(L, -1);
-  lua_rawget(L, LS_PROVENANCE);
-  int type = lua_type(L, -1);
-  if (type == LUA_TTABLE) {
-    address = lua_topointer(L, -1);
-    lua_rawget(L, LS_PROVENANCE);
-    type = lua_type(L, -1);
-  }
-  *shape = (ls_shape){.is_list = type == LUA_TBOOLEAN};
-  if (type == LUA_TUSERDATA) {
-    ls_original *original = lua_touserdata(L, -1);
-    shape->text = original->text;
-    shape->node = find_node(original, address);
-    shape->is_list = shape->node->type == LS_ARRAY;
-  }
-  lua_pop(L, 1);
-  return type != LUA_TNIL;
-}
-
 /* A new table is a list if its keys are positions, with no more holes than elements. */
 bool ls_find_shape(ls_encoder *self, ls_shape *shape) {
   lua_State *L = self->L;
-  bool known = recall(L, shape);
+  bool known = ls_recall(L, shape);
   if (known && !shape->is_list) return true;
 
   double count = 0;
@@ -136,7 +91,7 @@ static bool put_string(ls_encoder *self, ls_slice string, const char *text, cons
 }
 
 static bool put_number(ls_encoder *self, double number, const char *text, const ls_node *node) {
-  if (node && ls_node_is_number(text, node, number)) {
+  if (node) {
     put_original(self, text, node);
   } else if (isfinite(number)) {
     ls_number_put(self->out, number);
@@ -150,16 +105,14 @@ static bool put_number(ls_encoder *self, double number, const char *text, const 
 /* ---- Lists ---- */
 
 static bool put_list(ls_encoder *self, const ls_shape *shape) {
-  const ls_node *element = shape->node ? shape->node + 1 : NULL;
+  ls_elements elements = ls_elements_of(shape);
   ls_arena_put_char(self->out, '[');
   for (uint32_t position = 1; position <= shape->length; position++) {
-    if (element && element == shape->node + shape->node->span) element = NULL;
     lua_rawgeti(self->L, -1, (int)position);
-    bool encoded = ls_encode(self, shape->text, element);
+    bool encoded = ls_encode(self, shape->text, ls_next_element(self, &elements));
     lua_pop(self->L, 1);
     if (!encoded) return fail_in(self, digits_of_number(self, position));
     ls_arena_put_char(self->out, ',');
-    if (element) element += element->span;
   }
   ls_json_put_closer(self->out, ']');
   return true;

@@ -6,6 +6,7 @@
 
 #include "codec/json_split.h"
 #include "engine/cursor.h"
+#include "lua/parts.h"
 
 enum { LONGEST_PATH_SHOWN = 8, LARGEST_TEXT = 1 << 30 };
 
@@ -138,17 +139,19 @@ static int emit_each(lua_State *L) {
   }
 
   uint32_t count_before = cursor->out->count;
-  const ls_node *element = shape.node ? shape.node + 1 : NULL;
+  ls_elements elements = ls_elements_of(&shape);
+  ls_parts parts = ls_parts_of(cursor, &encoder.state->scratch, shape.length);
   for (uint32_t position = 1; position <= shape.length; position++) {
-    if (element && element == shape.node + shape.node->span) element = NULL;
     lua_settop(L, 3);
     lua_rawgeti(L, 2, (int)position);
-    bool skipped = lua_isnil(L, -1) || lua_rawequal(L, -1, 3);
-    if (!skipped && !add_result(&encoder, cursor, shape.text, element)) {
+    const ls_node *element = ls_next_element(&encoder, &elements);
+    if (lua_isnil(L, -1) || lua_rawequal(L, -1, 3)) continue;
+    if (!add_result(&encoder, cursor, shape.text, element)) {
       cursor->out->count = count_before;
       return push_failure(&encoder, lua_pushfstring(L, "%d", (int)position));
     }
-    if (element) element += element->span;
+    if (parts.count > 0)
+      ls_credit_part(L, &parts, position, &cursor->out->records[cursor->out->count - 1]);
   }
   lua_pushboolean(L, true);
   return 1;

@@ -67,18 +67,37 @@ typedef struct {
   int path_length;
 } ls_encoder;
 
-/* Appends the value on top of the stack, which stays there. `node` is where it stood in `text`
- * when it was decoded, or null: an unchanged scalar keeps that spelling. */
+/* Appends the value on top of the stack, which stays there. `node` is null, or what ls_next_element
+ * gave for it in `text`: an unchanged scalar keeps that spelling. */
 bool ls_encode(ls_encoder *encoder, const char *text, const ls_node *node);
 
 /* How the table on top of the stack is written. */
 typedef struct {
+  const ls_original *original;
   const char *text;
   const ls_node *node; /* what it was decoded from, or null */
   bool is_list;
   uint32_t length; /* of a list */
 } ls_shape;
 
+/* Sets the shape as far as the table's history tells it. Returns false for a table with none. */
+bool ls_recall(lua_State *L, ls_shape *shape);
 bool ls_find_shape(ls_encoder *encoder, ls_shape *shape);
+
+/* Walks the original elements of a list beside its present ones. */
+typedef struct {
+  const ls_shape *list;
+  const ls_node *next;
+  struct ls_spelling *numbers; /* sorted, once one has been found out of place */
+  size_t number_count;
+} ls_elements;
+
+static inline ls_elements ls_elements_of(const ls_shape *list) {
+  return (ls_elements){.list = list, .next = list->node ? list->node + 1 : NULL};
+}
+
+/* The original at the position of the value on top of the stack, or null. For a number it is one
+ * that equals it, wherever in the list, so a removal or a sort changes no digit. */
+const ls_node *ls_next_element(ls_encoder *encoder, ls_elements *elements);
 
 int ls_open_values(lua_State *L);

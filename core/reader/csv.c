@@ -62,6 +62,11 @@ static bool take_header(ls_framer *framer, const ls_row *row) {
     return false;
   }
   csv->columns = ls_make_room(csv->columns, &csv->column_capacity, row->width, sizeof(ls_slice));
+  csv->spaced = row->width > 1;
+  for (size_t i = 1; i < row->width; i++) {
+    const ls_cell *cell = &csv->cells[i];
+    csv->spaced &= cell->text.data[cell->quoted ? -2 : 0] == ' ';
+  }
   ls_name_set_reset(&framer->index.keys, (uint32_t)row->width);
   for (; csv->column_count < row->width; csv->column_count++) {
     ls_slice name = column_name(framer, csv->column_count);
@@ -98,7 +103,11 @@ static void take_row(ls_framer *framer, const ls_row *row) {
   ls_arena_put_char(out, '{');
   for (size_t i = 0; i < csv->column_count; i++) {
     ls_arena_put_padded(out, csv->columns[i].data, csv->columns[i].length);
-    ls_json_put_string(out, ls_cell_text(&csv->cells[i], &framer->index.scratch));
+    ls_slice text = ls_cell_text(&csv->cells[i], &framer->index.scratch);
+    if (csv->spaced && i > 0 && !csv->cells[i].quoted && text.length > 0 && text.data[0] == ' ') {
+      text = (ls_slice){text.data + 1, text.length - 1};
+    }
+    ls_json_put_string(out, text);
     ls_arena_put_char(out, ',');
   }
   ls_json_put_closer(out, '}');

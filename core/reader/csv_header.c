@@ -1,6 +1,7 @@
 /* Works out a CSV file's separator, and which of its first rows is the header. */
 #include <strings.h>
 
+#include "codec/scan.h"
 #include "reader/csv_row.h"
 
 enum { SAMPLE_ROWS = 20 };
@@ -8,6 +9,8 @@ enum { SAMPLE_ROWS = 20 };
 typedef struct {
   const char *start;
   size_t cells, width;
+  uint64_t numbers; /* bit n: cell n starts with a digit */
+  bool spaced;      /* a space follows its first separator */
   bool after_blank;
 } sampled_row;
 
@@ -23,6 +26,15 @@ static size_t count_with_cells(const row_sample *sample, size_t from, size_t cel
   size_t count = 0;
   for (size_t i = from; i < sample->count; i++) count += sample->rows[i].cells == cells;
   return count;
+}
+
+/* Whether the one-cell row above a table's first may be its header after all: that first row looks
+ * like data, or it has two cells and nothing sets it apart from the next. */
+static bool is_doubtful(const row_sample *sample, size_t first) {
+  const sampled_row *row = &sample->rows[first];
+  uint64_t numbers_below = first + 1 < sample->count ? row[1].numbers : 0;
+  if (row->after_blank || numbers_below & ~row->numbers) return false;
+  return row->numbers != 0 || (row->width == 2 && (row[-1].cells == 2 || row->spaced));
 }
 
 /* Above a table may stand titles, which fill one cell, and a block of notes that a blank row sets
@@ -41,7 +53,19 @@ static size_t choose_header(const row_sample *sample) {
   }
   /* One stray separator does not turn the rest of a single column into titles. */
   size_t agreeing = count_with_cells(sample, first, sample->rows[first].cells);
-  return first == 0 || (agreeing > 1 && agreeing * 2 > sample->count - first) ? first : 0;
+  bool is_table = agreeing > 1 && agreeing * 2 > sample->count - first;
+  return first > 0 && is_table && !is_doubtful(sample, first) ? first : 0;
+}
+
+static sampled_row describe_row(const ls_csv_framing *csv, size_t width) {
+  sampled_row row = {.cells = csv->cell_count, .width = width};
+  for (size_t i = 0; i < LS_MIN(csv->cell_count, 64); i++) {
+    ls_slice text = ls_trimmed(csv->cells[i].text);
+    if (text.length > 0 && ls_is_digit(text.data[text.data[0] == '-']))
+      row.numbers |= UINT64_C(1) << i;
+  }
+  row.spaced = width > 1 && csv->cells[1].text.data[0] == ' ';
+  return row;
 }
 
 static bool take_sample(ls_framer *framer, char separator, const char *at, const char *end,
@@ -52,8 +76,10 @@ static bool take_sample(ls_framer *framer, char separator, const char *at, const
     if (row.verdict == LS_ROW_UNFINISHED) return false;
     bool stray = row.verdict == LS_ROW_STRAY_QUOTE;
     if (stray || row.width > 0) {
-      sample->rows[sample->count++] =
-          (sampled_row){at, stray ? 0 : framer->csv.cell_count, stray ? 1 : row.width, after_blank};
+      sampled_row *sampled = &sample->rows[sample->count++];
+      *sampled = stray ? (sampled_row){.width = 1} : describe_row(&framer->csv, row.width);
+      sampled->start = at;
+      sampled->after_blank = after_blank;
     }
     after_blank = !stray && row.width == 0;
     at = row.next;
@@ -83,7 +109,7 @@ bool ls_csv_find_header(ls_framer *framer, ls_slice text, bool last, const char 
   const char *at = text.data;
   const char *end = at + text.length;
   /* Rows too long to sample must not hold the file up for ever. */
-  last = last || text.length > framer->options->max_message;
+  last = last || framer->cut_off || text.length > framer->options->max_message;
   char separators[] = ",;\t|";
   if (framer->options->separator) strcpy(separators, (char[]){framer->options->separator, '\0'});
 

@@ -62,6 +62,7 @@ ls_row ls_csv_read_row(ls_csv_framing *csv, char separator, const char *at, cons
     while (*at == ' ' && separator != ' ') at++;
     if (*at == '"') {
       cell.text.data = at + 1;
+      cell.quoted = true;
       at = find_closing_quote(at + 1, end, &cell);
       if (!at && !last) return (ls_row){.verdict = LS_ROW_UNFINISHED};
       if (!at) return ending_with_line(stray, row.text.data, end, last);
@@ -70,7 +71,8 @@ ls_row ls_csv_read_row(ls_csv_framing *csv, char separator, const char *at, cons
       while (*at == ' ' && separator != ' ') at++;
       if (at < end && *at != separator && !is_break(*at))
         return ending_with_line(stray, row.text.data, end, last);
-      if (cell.text.length > 0) row.width = count;
+      /* `""` alone is how a single column writes an empty row. */
+      if (cell.text.length > 0 || (count == 1 && *at != separator)) row.width = count;
     } else {
       const char *start = at;
       while (*at != separator &&

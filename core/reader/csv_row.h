@@ -5,7 +5,7 @@
 
 typedef struct ls_cell {
   ls_slice text; /* inside its quotes, if it has them */
-  bool doubled_quotes;
+  bool quoted, doubled_quotes;
 } ls_cell;
 
 typedef enum { LS_ROW_WHOLE, LS_ROW_UNFINISHED, LS_ROW_STRAY_QUOTE } ls_row_verdict;

@@ -18,7 +18,7 @@ void ls_framer_add(ls_framer *framer, ls_slice text, int kind) {
 static size_t frame_json(ls_framer *framer, ls_slice text, bool last);
 
 void ls_framer_fail(ls_framer *framer, ls_slice text, ls_slice problem, bool truncated) {
-  bool is_json = framer->frame == frame_json || framer->frame == ls_frame_csv;
+  bool is_json = framer->frame == frame_json;
   ls_record record = record_of(framer, text, is_json ? LS_JSON : LS_TEXT);
   ls_failure failure = {.kind = LS_DECODE, .message = problem, .truncated = truncated};
   ls_batch_add_failure(framer->batch, &record, &failure);

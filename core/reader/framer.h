@@ -7,6 +7,7 @@
 typedef struct {
   char separator; /* 0 until the header is found */
   bool refused;   /* the header is unusable, so no row can be read */
+  bool spaced;    /* in the header, a space follows every separator */
   double header_line;
   ls_arena keys; /* each column's name as JSON, with its colon */
   ls_slice *columns;
@@ -28,6 +29,7 @@ struct ls_framer {
   ls_batch *batch;
   ls_record model; /* for the next record; the framer keeps its line */
   bool skipping;   /* the rest of a message that was too large */
+  bool cut_off;    /* no more text will come, but this is not its proper end */
   ls_index index;
   ls_json_splitter json;
   ls_csv_framing csv;

@@ -66,6 +66,12 @@ bool ls_file_is_live(const ls_stream *stream) {
   return stream->type == &file_type && ((const file_stream *)stream)->live;
 }
 
+void ls_file_skip_to_last_byte(ls_stream *stream) {
+  lseek(((file_stream *)stream)->descriptor, -1, SEEK_END);
+  stream->ahead_start = stream->ahead_end;
+  stream->state = LS_OPEN;
+}
+
 bool ls_file_is_ready(ls_stream *file, int milliseconds) {
   return await_input((file_stream *)file, milliseconds) == READY;
 }

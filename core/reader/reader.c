@@ -75,7 +75,9 @@ ls_reader *ls_reader_of_record(ls_batch *parent, const ls_read_options *options,
   ls_reader *reader = new_reader(options);
   reader->parent = parent;
   reader->envelope = *record->envelope;
+  reader->envelope.part_count = 0;
   reader->framer.model = *record;
+  reader->framer.model.gathered = false;
   reader->framer.model.origin = record->origin ? record->origin : record;
   reader->read_size = SMALLEST_READ;
   ls_slice entry = record->envelope->entry;
@@ -204,8 +206,7 @@ static void begin_text(ls_reader *reader) {
   if (head.length > 0 && (unsigned char)head.data[0] >= 0xEF) head = ls_stream_peek(top(reader), 3);
   if (head.length >= 3 && memcmp(head.data, "\xEF\xBB\xBF", 3) == 0) {
     ls_stream_skip(top(reader), 3);
-  } else if (head.length >= 2 &&
-             (memcmp(head.data, "\xFF\xFE", 2) == 0 || memcmp(head.data, "\xFE\xFF", 2) == 0)) {
+  } else if (ls_has_utf16_mark(head)) {
     push(reader, ls_open_recoded(top(reader), "UTF-16"));
   } else if (reader->options.encoding[0]) {
     push(reader, ls_open_recoded(top(reader), reader->options.encoding));
@@ -284,6 +285,7 @@ static size_t frame_pending(ls_reader *reader, bool last) {
 static size_t frame_more(ls_reader *reader, size_t room) {
   ssize_t count = reader->state == FRAMING ? read_more(reader, room) : 0;
   if (count == 0) reader->state = FRAMING_LAST;
+  reader->framer.cut_off = count < 0;
   size_t used = frame_pending(reader, count == 0);
   if (count < 0 && !ls_framer_is_full(&reader->framer)) give_up(reader);
   return used;

@@ -27,8 +27,8 @@ static const struct {
   ls_stream *(*open)(ls_stream *inner);
   const char *unsupported;
 } formats[] = {
-    {.magic = MAGIC("\x1F\x8B"), .open = ls_open_gzip},
-    {.magic = MAGIC("\x28\xB5\x2F\xFD"), .open = ls_open_zstd},
+    {.magic = MAGIC(LS_GZIP_MAGIC), .open = ls_open_gzip},
+    {.magic = MAGIC(LS_ZSTD_MAGIC), .open = ls_open_zstd},
     {.magic = MAGIC("\x50\x2A\x4D\x18"), .open = ls_open_zstd}, /* as pzstd begins */
     {.magic = MAGIC("PK\x03\x04"), .open = ls_open_zip},
     {.magic = MAGIC("PK\x05\x06"), .open = ls_open_zip}, /* with no entries */

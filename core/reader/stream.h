@@ -54,6 +54,7 @@ ls_stream *ls_open_file(const char *path, int stop_descriptor, int64_t *bytes_re
 bool ls_file_is_ready(ls_stream *file, int milliseconds);
 /* Whether a file may have to be waited for, as a pipe or a terminal may. */
 bool ls_file_is_live(const ls_stream *stream);
+void ls_file_skip_to_last_byte(ls_stream *stream);
 ls_stream *ls_open_memory(ls_slice bytes);
 ls_stream *ls_open_gzip(ls_stream *inner);
 ls_stream *ls_open_zstd(ls_stream *inner);
@@ -61,6 +62,14 @@ ls_stream *ls_open_tar(ls_stream *inner);
 ls_stream *ls_open_zip(ls_stream *inner);
 /* UTF-8, from another encoding. */
 ls_stream *ls_open_recoded(ls_stream *inner, const char *encoding);
+
+#define LS_GZIP_MAGIC "\x1F\x8B"
+#define LS_ZSTD_MAGIC "\x28\xB5\x2F\xFD"
+
+static inline bool ls_has_utf16_mark(ls_slice head) {
+  return head.length >= 2 &&
+         (memcmp(head.data, "\xFF\xFE", 2) == 0 || memcmp(head.data, "\xFE\xFF", 2) == 0);
+}
 
 enum { LS_TAR_BLOCK = 512 };
 bool ls_is_tar_header(const char block[LS_TAR_BLOCK]);

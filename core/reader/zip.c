@@ -1,11 +1,12 @@
 /* zip, as a stream, through libarchive. */
 #include <archive.h>
 #include <archive_entry.h>
+#include <endian.h>
 
 #include "reader/stream.h"
 
 /* The record that ends an archive, and the longest comment that may follow it. */
-enum { END_RECORD = 22, TAIL = END_RECORD + 0xFFFF };
+enum { END_RECORD = 22, TAIL = END_RECORD + 0xFFFF, ZIP64_RECORDS = 76 };
 
 typedef struct {
   ls_stream base;
@@ -13,6 +14,7 @@ typedef struct {
   bool opened;
   char tail[TAIL + LS_MOST_AHEAD]; /* the latest bytes read */
   size_t tail_length;
+  uint64_t length; /* of all that was read */
 } zip_stream;
 
 static la_ssize_t supply(struct archive *archive, void *context, const void **bytes) {
@@ -24,7 +26,8 @@ static la_ssize_t supply(struct archive *archive, void *context, const void **by
   }
   *bytes = zip->tail + zip->tail_length;
   ssize_t count = ls_stream_read(zip->base.inner, zip->tail + zip->tail_length, LS_MOST_AHEAD);
-  if (count > 0) zip->tail_length += (size_t)count;
+  zip->tail_length += (size_t)LS_MAX(count, 0);
+  zip->length += (size_t)LS_MAX(count, 0);
   return count;
 }
 
@@ -43,13 +46,30 @@ static ssize_t fill(ls_stream *stream, char *into, size_t room) {
   return count < 0 ? fail(zip, count) : count;
 }
 
-/* libarchive stops at the directory, or at a cut between entries, without looking for the end. */
+static uint32_t read_u32(const char *bytes) {
+  uint32_t value;
+  memcpy(&value, bytes, sizeof value);
+  return le32toh(value);
+}
+
+/* libarchive stops at the first directory, or at a cut between entries, without looking further.
+ * The last end record must say that its directory lies just before it. */
 static void check_end(zip_stream *zip) {
   const void *unused;
   while (supply(zip->archive, zip, &unused) > 0) continue;
-  bool has_end = zip->tail_length >= END_RECORD &&
-                 memmem(zip->tail, zip->tail_length - END_RECORD + 4, "PK\x05\x06", 4);
-  if (!has_end || zip->base.inner->state == LS_BROKEN) ls_stream_cut_short(&zip->base, "zip");
+  ptrdiff_t at = (ptrdiff_t)zip->tail_length - END_RECORD;
+  while (at >= 0 && memcmp(zip->tail + at, "PK\x05\x06", 4) != 0) at--;
+  if (at < 0 || zip->base.inner->state == LS_BROKEN) {
+    ls_stream_cut_short(&zip->base, "zip");
+    return;
+  }
+  uint64_t directory_size = read_u32(zip->tail + at + 12);
+  uint64_t directory_start = read_u32(zip->tail + at + 16);
+  uint64_t gap = zip->length - zip->tail_length + (uint64_t)at - directory_start - directory_size;
+  bool too_large_to_tell = directory_start == UINT32_MAX || directory_size == UINT32_MAX;
+  if (gap != 0 && gap != ZIP64_RECORDS && !too_large_to_tell) {
+    ls_stream_fail(&zip->base, "the zip data is followed by more; joined zip files are not read");
+  }
 }
 
 static const char *next_entry(ls_stream *stream) {

@@ -35,14 +35,6 @@ int ls_descriptor_stat(int descriptor, ls_file_status *status) {
 
 int ls_descriptor_copy(int descriptor) { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); }
 
-/* Returns -1, keeping errno. */
-static int close_failed(int descriptor) {
-  int error = errno;
-  close(descriptor);
-  errno = error;
-  return -1;
-}
-
 /* Makes a file's name outlast a power cut, where the file system can. */
 static void sync_directory_of(const char *path) {
   char *copy = ls_copy_string(path);
@@ -53,16 +45,9 @@ static void sync_directory_of(const char *path) {
   close(directory);
 }
 
-int ls_file_append(const char *path, bool mend) {
-  int descriptor = open(path, (mend ? O_RDWR : O_WRONLY) | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor < 0) return -1;
-  off_t size = lseek(descriptor, 0, SEEK_END);
-  if (size == 0) sync_directory_of(path);
-  char last;
-  if (mend && size > 0 && pread(descriptor, &last, 1, size - 1) == 1 && last != '\n' &&
-      write(descriptor, "\n", 1) != 1) {
-    return close_failed(descriptor);
-  }
+int ls_file_append(const char *path) {
+  int descriptor = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor >= 0 && lseek(descriptor, 0, SEEK_END) == 0) sync_directory_of(path);
   return descriptor;
 }
 

@@ -25,7 +25,8 @@ end
 
 --- Raises an error at the user's line that led here.
 ---@param format string
-function script.fail(format, ...) script.fail_at(script.where(), format, ...) end
+---@return any never
+function script.fail(format, ...) return script.fail_at(script.where(), format, ...) end
 
 ---@param problem any
 ---@return string

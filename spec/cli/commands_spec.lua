@@ -12,7 +12,7 @@ describe("the command line", function()
     ["--threads many p.lua"] = "--threads needs a number",
     ["none.lua"] = "cannot read the script none.lua: No such file",
     ["-e"] = "-e needs Lua code",
-    ["-e 'doc.a ='"] = "-e:2: unexpected symbol",
+    ["-e 'doc.a ='"] = "luastream: -e:1: unexpected symbol near '<eof>'",
     check = "give a pipeline script",
   } do
     it(("exits 2 for %q"):format(words), function()
@@ -73,6 +73,11 @@ describe("the command line", function()
       screen
     )
     assert.equal("", box:shell("luastream p.lua").err)
+  end)
+
+  it("fails cleanly when stdin or stdout is closed", function()
+    assert.matches("cannot write to stdout", box:shell("echo 1 | luastream -e '' >&-").err)
+    assert.matches("cannot read", box:shell("luastream -e '' <&-").err)
   end)
 
   it("test exits with busted's verdict", function()

@@ -39,6 +39,17 @@ describe("a signal", function()
     end)
   end
 
+  it("lets out the CSV rows that waited for the header to be found", function()
+    box:script 'ls.from("-", { format = "csv" }):to("-") ls.from({ 1 }):consume(function() ls.sleep(0.1) io.open("seen", "w") end)'
+    local result = box:interrupt { feed = "printf 'a,b\\n1,2\\n'", ready = "test -e seen" }
+    assert.same({ status = 0, out = '{"a":"1","b":"2"}\n', err = "" }, result)
+  end)
+
+  it("ends a script that is stuck while it loads", function()
+    box:script 'io.open("seen", "w") ls.read("-")'
+    assert.equal(1, box:interrupt({ ready = "test -e seen" }).status)
+  end)
+
   it("ends a function that never does, with all that it gave", function()
     box:script(
       "local n = 0 ls.from(function() ls.sleep(0.01) n = n + 1 print(n) return n end)"

@@ -92,6 +92,8 @@ describe("compression and archives", function()
     box:write("x", "\xFD7zXZ\0")
     assert_fails("t", "damaged header")
     assert_fails("g", "followed by something else")
+    box:output "zip -q z.zip a.json; cat z.zip z.zip >z"
+    assert_fails("z", "joined zip files")
     assert_fails("x", "this is xz data")
   end)
 

@@ -29,6 +29,7 @@ describe("CSV input", function()
     ["a title"] = 'Prices, May\nid;name;price\n007;Müller, A.;4,50\n8;5" pipe;\n',
     ["a padded title, empty rows and columns"] = 'Prices;;;;\n;;;;\nid;name;price;;\n\n007;Müller, A.;4,50;;\n;;;;\n8;5" pipe;;;\n',
     ["notes above a blank row"] = 'Shop:;North\nMonth:;May\n\nid;name;price\n007;Müller, A.;4,50\n8;5" pipe;\n',
+    ["a space after each comma"] = 'id, name, "price"\n007, "Müller, A.", "4,50"\n8, 5" pipe, \n',
     ["spaces around quotes"] = 'id, name , "price"\n007, "Müller, A." ,"4,50"\n8,5" pipe,\n',
   } do
     it("reads the same with " .. name, function() assert.same({ CLEAN, {} }, { read(text) }) end)
@@ -58,6 +59,27 @@ describe("CSV input", function()
     assert.same(
       { '{"1":"4","2":"5","3":"6"}' },
       (read("a,b\n1,2,3\n4,5,6\n", "{ header_line = 2 }"))
+    )
+  end)
+
+  it("asks for header_line where a title could as well be the header", function()
+    for _, text in ipairs {
+      "name,\nAnn,x\nBob,y\n",
+      "name\nSmith, John\nDoe, Jane\n",
+      "a\n1,2,3\n4,5,6\n",
+    } do
+      local rows, letters = read(text)
+      assert.same({ 0, 2 }, { #rows, #letters })
+      assert.matches("header_line", letters[1].error)
+    end
+    assert.same({ '{"name":"Ann","age":"7"}' }, (read "People,\nname,age\nAnn,7\n"))
+  end)
+
+  it("does not replay a row that could not be read", function()
+    read "a,b\n3\n"
+    assert.matches(
+      "mend its file",
+      box:run('ls.from("dead", { format = "dead_letter" }):to("-")').err
     )
   end)
 
@@ -105,6 +127,13 @@ describe("CSV output", function()
     assert.matches('the sink refused message 2:\n  the field "b" is not among', result.err)
     box:lines(source .. ':to("out.tsv", { columns = { "b", "c" } })')
     assert.equal("b\tc\n\t\n3\t\n", box:read "out.tsv")
+  end)
+
+  it("reads back, and appends to, what it wrote", function()
+    for _ = 1, 2 do
+      box:lines 'ls.from({ { ["-x"] = "" } }):to("out.csv", { append = true })'
+    end
+    assert.equal(2, #box:messages "out.csv")
   end)
 
   it("appends under the file's own header", function()

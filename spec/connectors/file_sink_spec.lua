@@ -24,6 +24,30 @@ describe("a file sink", function()
     box:output "gzip -dc a.gz none.gz | cmp - in; zstd -dc a.zst | cmp - in; cat in in >twice; gzip -dc b.gz | cmp - twice; zstd -dc b.zst | cmp - twice"
   end)
 
+  it("appends after an unfinished line, and never where that could not be read", function()
+    box:output "printf 7 | gzip >open.gz; seq 99 | gzip | head -c 30 >cut.gz; echo 1 >plain.gz; echo 1 | iconv -t UTF-16 >wide"
+    box:lines 'ls.from({ 1 }):to("open.gz", { append = true })'
+    assert.equal("7\n1\n", box:output "gzip -dc open.gz")
+    for name, cause in pairs {
+      ["cut.gz"] = "damaged",
+      ["plain.gz"] = "not packed as its name says",
+      wide = "UTF%-16",
+    } do
+      local before = box:read(name)
+      assert.matches(
+        "cannot append to .*" .. cause,
+        box:run(("ls.from({ 1 }):to(%q, { append = true })"):format(name)).err
+      )
+      assert.equal(before, box:read(name))
+    end
+  end)
+
+  it("is completed although stdout's reader leaves", function()
+    box:numbered("in", 20000)
+    box:script 'local s = ls.from("in") s:to("-") s:to("out")'
+    box:output "luastream p.lua | head -n 1; cmp in out"
+  end)
+
   it("replaces the file behind a link, with its permissions", function()
     box:output "echo old >real; chmod 640 real; ln -s real link"
     box:lines 'ls.from({ 1 }):to("link")'

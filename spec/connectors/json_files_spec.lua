@@ -61,7 +61,7 @@ describe("JSON input", function()
       failures
     )
     assert.equal(
-      "invalid JSON at line 5, column 8 ('}'): expected a key in double quotes",
+      "invalid JSON at line 5, column 8 ('}'): JSON has no trailing commas",
       letters[3].error
     )
   end)

@@ -27,6 +27,16 @@ for _, mode in ipairs { "0", "1" } do
     end)
 
     it(
+      "keeps the digits of numbers that move inside their list",
+      function()
+        assert.equal(
+          '{"l":[0.1234567890123456789,2.0]}',
+          edit('{"l":[5,0.1234567890123456789,2.0]}', "table.remove(doc.l, 1)")
+        )
+      end
+    )
+
+    it(
       "keeps the order of keys, and sorts new ones after them",
       function()
         assert.equal(

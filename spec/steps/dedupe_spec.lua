@@ -45,6 +45,13 @@ describe("dedupe", function()
     assert.same({ "bad", "other", "no key" }, lines)
   end)
 
+  it("drops the twins among a flat_map's results again on a retry", function()
+    local lines = box:lines [[ls.from({ 1 }):flat_map(function() return { 1, 1, 2, 2 } end)
+      :dedupe(ls.cache("memory:"), function(n) return n end)
+      :map(function(n, msg) assert(n == 1 or msg.attempt == 2) return n end):retry({ delay = 0 }):to("-")]]
+    assert.same({ "1", "2" }, lines)
+  end)
+
   it("remembers a key only once the sink has it", function()
     local result = box:run [[local cache, asked = ls.cache("memory:"), false
       ls.from({ "k" }):dedupe(cache, function(doc) return doc end):hold_until(function() return ls.now() + 0.5 end):to("/dev/null")

@@ -87,12 +87,9 @@ describe("steps", function()
       end):to("-")]]
     local headers =
       '[{"name":"h","value":"1"},{"name":"h","value":"2"},{"name":"h","value":null},{"name":"s","value":"b"}]'
-    assert.same(
-      {
-        '["k",5,true,{"b":1.0,"a":2},"b",' .. headers .. ',{"line":2,"path":"in"},1,"{\\"n\\":2}"]',
-      },
-      lines
-    )
+    assert.same({
+      '["k",5,true,{"b":1.0,"a":2},"b",' .. headers .. ',{"line":2,"path":"in"},1,"{\\"n\\":2}"]',
+    }, lines)
   end)
 
   it("a msg that is kept says so instead of showing another message", function()

@@ -90,6 +90,8 @@ function arguments.parse(words)
   request.name = code and "-e"
     or table.remove(rest, 1)
     or error("give a pipeline script, or -e CODE", 0)
+  local syntax_error = code and select(2, loadstring(code, "=-e"))
+  if syntax_error then error(syntax_error, 0) end
   request.source = code and ONE_LINER:format(code) or read_script(request.name)
   request.arguments = rest
   return request

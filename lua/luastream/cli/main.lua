@@ -6,7 +6,6 @@ local core = require "luastream.core"
 local ffi = require "ffi"
 local log = require "luastream.library.log"
 local scheduler = require "luastream.engine.scheduler"
-local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
 
 local C = core.C
@@ -14,63 +13,90 @@ local C = core.C
 local PROGRESS_SECONDS = 0.2
 --- A wrapper such as `timeout` signals both the process and its group: that is one request.
 local SAME_SIGNAL_SECONDS = 0.1
+--- A script that is still loading has nothing in flight, and may be stuck.
+local LOADING_GRACE_SECONDS = 2
+
+--- What the control state knows of its job.
+---@class luastream.Watch
+---@field job any
+---@field changed luastream.Condition
+---@field drain_timeout number
+---@field partials string[]
+---@field progress luastream.Progress?
+---@field signalled_at number?
+---@field status integer?
 
 --- Ends the process while the job still runs. What is unfinished has not been acknowledged.
+---@param watch luastream.Watch
 ---@param reason string
-local function give_up(reason)
+local function give_up(watch, reason)
   log.report(("luastream: %s; messages in flight were not delivered"):format(reason))
+  for _, path in ipairs(watch.partials) do
+    log.report("partial output is in " .. path)
+  end
   C._exit(1)
+end
+
+---@param watch luastream.Watch
+---@param event any from the first worker
+local function note(watch, event)
+  if event.kind == C.LS_RUNNING then
+    watch.drain_timeout = event.value / 1000
+    watch.progress = log.on_terminal and require("luastream.cli.progress").new(watch.job) or nil
+  elseif event.kind == C.LS_PARTIAL then
+    watch.partials[#watch.partials + 1] = ffi.string(event.pointer)
+    C.free(event.pointer)
+  else
+    watch.status = event.value
+  end
+  watch.changed:notify()
+end
+
+---@param request luastream.Request
+---@return luastream.Watch
+local function start(request)
+  local watch = {
+    job = C.ls_job_new(),
+    changed = scheduler.condition(),
+    drain_timeout = LOADING_GRACE_SECONDS,
+    partials = {},
+  }
+  if request.command == "run" then C.ls_loop_catch_signals(core.context.loop) end
+  local port, argument =
+    scheduler.listen(function(event) note(watch, event) end), buffer.encode(request)
+  local inbox = ffi.new("ls_port", C.ls_job_add_worker(watch.job, port, argument, #argument), 0)
+  scheduler.listen(function()
+    watch.signalled_at = watch.signalled_at or C.ls_clock()
+    if C.ls_clock() > watch.signalled_at + SAME_SIGNAL_SECONDS then
+      give_up(watch, "stopped by a second signal")
+    end
+    C.ls_port_send(inbox, C.LS_DRAIN, 0, nil)
+    watch.changed:notify()
+  end, 0)
+  return watch
 end
 
 ---@param request luastream.Request
 ---@return integer status
 local function run(request)
-  local job, changed = C.ls_job_new(), scheduler.condition()
-  local drain_timeout, status, progress = settings.drain_timeout, nil, nil
-  local port = scheduler.listen(function(event)
-    if event.kind == C.LS_RUNNING then
-      drain_timeout = event.value / 1000
-      progress = log.on_terminal and require("luastream.cli.progress").new(job)
-    else
-      status = event.value
-      changed:notify()
+  local watch = start(request)
+  while not watch.status do
+    local left = watch.signalled_at and watch.signalled_at + watch.drain_timeout - C.ls_clock()
+    if left and left <= 0 then
+      give_up(watch, ("could not finish within %s s"):format(watch.drain_timeout))
     end
-  end)
-  if request.command == "run" then C.ls_loop_catch_signals(core.context.loop) end
-  local argument = buffer.encode(request)
-  local inbox = ffi.new("ls_port", C.ls_job_add_worker(job, port, argument, #argument), 0)
-
-  local signalled_at
-  scheduler.listen(function()
-    if signalled_at and C.ls_clock() > signalled_at + SAME_SIGNAL_SECONDS then
-      give_up "stopped by a second signal"
-    end
-    signalled_at = signalled_at or C.ls_clock()
-    C.ls_port_send(inbox, C.LS_DRAIN, 0, nil)
-    changed:notify()
-  end, 0)
-
-  local shows_line = log.on_terminal and request.command == "run"
-  while not status do
-    local left = signalled_at and signalled_at + drain_timeout - C.ls_clock()
-    if left and left <= 0 then give_up(("could not finish within %s s"):format(drain_timeout)) end
-    changed:wait(shows_line and PROGRESS_SECONDS or left)
-    -- Data that goes to or comes from the terminal would run into the line.
-    if progress and not status and tally.add("terminals", 0, job) == 0 then progress:show() end
+    watch.changed:wait(watch.progress and PROGRESS_SECONDS or left)
+    if watch.progress and not watch.status then watch.progress:show() end
   end
 
-  if progress then progress:summarise() end
-  local repaired = tally.add("repaired", 0, job)
+  if watch.progress then watch.progress:summarise() end
+  local repaired = tally.add("repaired", 0, watch.job)
   if repaired > 0 then
-    log.warn(
-      ("%d %s not UTF-8, and became U+FFFD in JSON"):format(
-        repaired,
-        repaired == 1 and "byte was" or "bytes were"
-      )
-    )
+    local count = repaired == 1 and "1 byte was" or repaired .. " bytes were"
+    log.warn(count .. " not UTF-8, and became U+FFFD in JSON")
   end
-  C.ls_job_free(job)
-  return status
+  C.ls_job_free(watch.job)
+  return watch.status
 end
 
 ---@param words string[]

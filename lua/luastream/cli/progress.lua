@@ -4,6 +4,9 @@ local ffi = require "ffi"
 local log = require "luastream.library.log"
 local tally = require "luastream.engine.tally"
 
+--- A run that is over sooner gets only its summary.
+local QUIET_SECONDS = 0.15
+
 ---@class luastream.Progress
 ---@field private job any
 ---@field private started number
@@ -34,6 +37,8 @@ function Progress:rate()
 end
 
 function Progress:show()
+  -- Data that goes to or comes from the terminal would run into the line.
+  if self:count "terminals" > 0 or C.ls_clock() - self.started < QUIET_SECONDS then return end
   local total = self:count "bytes_total"
   local percent = total > 0
     and total < math.huge

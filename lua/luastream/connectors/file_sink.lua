@@ -12,6 +12,8 @@ local C = core.C
 
 local STDOUT, STDERR, EPIPE = 1, 2, 32
 local COMPRESSIONS = { gz = C.LS_GZIP, zst = C.LS_ZSTD }
+local NOT_WRITTEN =
+  { zip = true, tar = true, tgz = true, xz = true, bz2 = true, lz4 = true, xlsx = true }
 
 --- Nodes that write to one file share one of these.
 ---@class luastream.Destination
@@ -20,6 +22,7 @@ local COMPRESSIONS = { gz = C.LS_GZIP, zst = C.LS_ZSTD }
 ---@field descriptor integer? stdout or stderr, if it is one of those
 ---@field options table
 ---@field manner string? how it is written
+---@field lacks_newline boolean?
 ---@field writer luastream.Writer?
 
 local file_sink = {
@@ -49,6 +52,9 @@ local file_sink = {
 ---@return luastream.Endpoint
 function file_sink.declare(owner, address, options)
   local content, compression = files.extensions(address)
+  if NOT_WRITTEN[content] and options.format ~= "bytes" then
+    script.fail("%s: .%s files are not written; .gz and .zst compress", owner, content)
+  end
   local has_cells = content == "csv" or content == "tsv" or options.columns
   options.format = options.format or has_cells and "csv" or "lines"
   if options.format == "csv" then
@@ -93,6 +99,19 @@ local function adopt_header(destination, where)
   options.found_columns, options.separator = names, names[2] and separator or options.separator
 end
 
+---@param destination luastream.Destination
+---@param where string?
+local function prepare_to_append(destination, where)
+  local options, ends_line = destination.options, ffi.new "bool[1]"
+  if options.format == "bytes" then return end
+  local problem = C.ls_file_check_appendable(destination.path, options.compression, ends_line)
+  if problem ~= nil then
+    script.fail_at(where, "cannot append to %s: %s", destination.path, ffi.string(problem))
+  end
+  destination.lacks_newline = not ends_line[0]
+  if options.format == "csv" then adopt_header(destination, where) end
+end
+
 --- Finds the file, and refuses one that is an input, or is written in another way too.
 ---@param endpoint luastream.Endpoint
 ---@param where string?
@@ -128,11 +147,8 @@ function file_sink.check(endpoint, where, claims)
   destination.manner = manner(destination)
   claims.outputs[name] = earlier or destination
   endpoint.destination = claims.outputs[name]
-  local extends_csv = endpoint.options.append
-    and endpoint.options.format == "csv"
-    and status.size > 0
-  if extends_csv and not earlier and not destination.descriptor then
-    adopt_header(destination, where)
+  if endpoint.options.append and status.size > 0 and not earlier and not destination.descriptor then
+    prepare_to_append(destination, where)
   end
 end
 
@@ -170,9 +186,7 @@ end
 ---@return luastream.Writer?
 ---@return string? problem
 function file_sink.open(endpoint, job)
-  local destination, label =
-    endpoint.destination, --[[@as luastream.Destination]]
-    endpoint.label
+  local destination, label = assert(endpoint.destination), endpoint.label
   if destination.writer then return destination.writer end
   local options, path, partial = destination.options, destination.path, nil
   local how = ffi.new "ls_file_sink_options" --[[@as any]]
@@ -180,10 +194,10 @@ function file_sink.open(endpoint, job)
   if destination.descriptor then
     how.descriptor = C.ls_descriptor_copy(destination.descriptor)
   elseif destination.status.type == C.LS_SPECIAL then
-    how.descriptor = C.ls_file_append(path, false)
+    how.descriptor = C.ls_file_append(path)
   elseif options.append then
-    how.sync_each = true
-    how.descriptor = C.ls_file_append(path, how.newlines and options.compression == C.LS_PLAIN)
+    how.sync_each, how.mends_line = true, destination.lacks_newline or false
+    how.descriptor = C.ls_file_append(path)
   else
     how.sync_close, partial = true, partial_path(path)
     how.descriptor = C.ls_file_create(partial, path)
@@ -191,6 +205,7 @@ function file_sink.open(endpoint, job)
   if how.descriptor < 0 then
     return nil, ("cannot write to %s: %s"):format(label, core.strerror())
   end
+  if partial then C.ls_port_send(core.context.parent, C.LS_PARTIAL, 0, C.strdup(partial)) end
   tally.add("terminals", C.isatty(how.descriptor))
 
   local formatter = options.format == "lines" and {}

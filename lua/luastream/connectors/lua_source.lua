@@ -21,7 +21,7 @@ local lua_source = { options = {} }
 ---@return luastream.Endpoint
 function lua_source.declare(owner, address, options)
   local is_list = type(address) == "table"
-  for position in pairs(is_list and address or {}) do
+  for position in pairs(type(address) == "table" and address or {}) do
     if type(position) ~= "number" then
       script.fail(
         "%s: the table must be a list of messages, as in { { id = 1 }, { id = 2 } }",

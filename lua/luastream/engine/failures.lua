@@ -25,7 +25,7 @@ local failures = {
   MOST_ROUTES = 512,
 }
 
-local draft = ffi.new "ls_failure"
+local draft = ffi.new "ls_failure" --[[@as any]]
 --- Keeps the strings that the draft points to.
 failures.anchors = {}
 
@@ -48,10 +48,8 @@ end
 ---@param node luastream.Node
 function failures.blame(batch, node)
   for i = 0, batch.failures > 0 and batch.count - 1 or -1 do
-    local failure = batch.records[i].failure
-    if failure ~= nil and failure.step == 0 then
-      ffi.cast("ls_failure *", failure).step = node.id
-    end
+    local failure = ffi.cast("ls_failure *", batch.records[i].failure) --[[@as any]]
+    if failure ~= nil and failure.step == 0 then failure.step = node.id end
   end
 end
 
@@ -90,6 +88,15 @@ function failures.headline(record, err)
     or err.kind == "sink" and "the sink refused"
     or ('step "%s" %s'):format(err.step, err.kind == "rejected" and "rejected" or "failed on")
   return ("%s%s %s"):format(err.where and err.where .. ": " or "", what, failures.place_of(record))
+end
+
+--- Whether a record has failed, and no handler below `stage` is likely to make a message of it.
+---@param record luastream.Record
+---@param stage luastream.Stage
+---@return boolean
+function failures.is_final(record, stage)
+  if record.failure == nil then return false end
+  return not stage.caught and not (stage.retried and record.failure.kind ~= C.LS_DECODE)
 end
 
 --- The record as it entered the guarded steps.

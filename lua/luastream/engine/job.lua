@@ -27,7 +27,6 @@ local C = core.C
 ---@field private cut_short table<luastream.Node, true> sources that were not read to their end
 ---@field private give_up_listeners table<luastream.Stage, fun(serial: number)[]>
 ---@field private changed luastream.Condition
----@field private broken boolean? a branch has ended, but not because it had enough
 ---@field private stopped_on_message boolean?
 local Job = {}
 Job.__index = Job
@@ -59,15 +58,18 @@ function Job:drain()
   self.changed:notify()
 end
 
---- Ends the job because a sink takes no more. What is on its way to other sinks still arrives.
+--- Ends the branches of a sink that takes no more. Others read their files to the end, unless the
+--- job has failed; a source with no known end is drained.
 ---@param writer luastream.Writer
 function Job:lose(writer)
-  self.broken = true
+  local endless = false
   for _, stage in ipairs(self.stages) do
     if self.writers[stage.node] == writer then self:satisfy(stage) end
-    for source in pairs(stage.sources) do
-      self.cut_short[source] = true
-    end
+    endless = endless or (not stage.inputs[1] and not stage.reads.source.replayable)
+  end
+  if not endless then return end
+  for node in pairs(self.running) do
+    self.cut_short[node] = true
   end
   self:drain()
 end
@@ -83,7 +85,6 @@ end
 ---@param record luastream.Record
 ---@param stage luastream.Stage the last of its pipeline
 function Job:fail_on(record, stage)
-  self.broken = true
   self:satisfy(stage)
   if self.stopped_on_message then return end
   local err = failures.error_of(record)
@@ -143,7 +144,7 @@ end
 function Job:gives_up(stage, batch)
   local replayable = self.draining
   for node in pairs(self.draining and stage.sources or {}) do
-    replayable = replayable and node.source.replayable
+    replayable = replayable and node.source.replayable == true
   end
   stage.closed = stage.closed or replayable
   return self.refuses(stage, batch)
@@ -167,7 +168,7 @@ end
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
 function Job:discard(stage, batch)
-  if not is_wanted(stage) and not self.broken then
+  if not is_wanted(stage) and not self.failed then
     for _, head in ipairs(self.stages) do
       -- Where another branch reads on, this one drops the rest on purpose.
       if not head.inputs[1] and stage.sources[head.reads] and is_wanted(head) then

@@ -176,9 +176,7 @@ function message.store(batch, slice, text) C.ls_batch_store(batch, slice, text, 
 ---@param run luastream.Run
 ---@return string? problem
 function message.commit(run)
-  local changes, out =
-    run.changes, --[[@as luastream.Changes]]
-    run.cursor.out
+  local changes, out = changes_of(run), run.cursor.out
   local envelope = C.ls_batch_envelope(out, run.cursor.envelope)
   envelope.time = changes.time or envelope.time
   if changes.key ~= nil then message.store(out, envelope.key, changes.key or nil) end

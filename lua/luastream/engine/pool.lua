@@ -8,10 +8,10 @@ local C, context = core.C, core.context
 
 ---@class luastream.Pool
 ---@field size integer
----@field private threads { port: luastream.Port, load: integer }[]
----@field private lent table<string, fun()> what to do when each cursor comes back
----@field private changed luastream.Condition
----@field private running integer helpers that have not ended
+---@field package threads { port: luastream.Port, load: integer }[]
+---@field package lent table<string, fun()> what to do when each cursor comes back
+---@field package changed luastream.Condition
+---@field package running integer helpers that have not ended
 local Pool = {}
 Pool.__index = Pool
 

@@ -68,6 +68,7 @@ function scheduler.pause() coroutine.yield() end
 --- own, or under a C function), this blocks the thread instead.
 ---@param seconds number
 function scheduler.sleep(seconds)
+  ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has isyieldable)
   if current and coroutine.running() == current and coroutine.isyieldable() then
     suspend({}, seconds)
   else

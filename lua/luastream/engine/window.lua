@@ -1,6 +1,7 @@
 --- Keeps a stage's output in order while several of its batches are being worked on. Each lane has
 --- an order of its own, so one that is held up below does not hold the others.
 local C = require("luastream.core").C
+local context = require("luastream.core").context
 local scheduler = require "luastream.engine.scheduler"
 
 ---@class luastream.Window
@@ -12,7 +13,7 @@ local Window = {}
 Window.__index = Window
 
 ---@param emit luastream.Emit
----@param size integer how many batches of a lane may wait
+---@param size integer how many batches of a lane may wait, while the budget lasts
 ---@return luastream.Window
 function Window.new(emit, size)
   return setmetatable(
@@ -38,7 +39,7 @@ function Window:add(lane, finish)
     end)
   end
   queue:push(finish)
-  while queue:length() >= self.size do
+  while queue:length() >= (C.ls_job_is_over_budget(context.job) and 1 or self.size) do
     self.changed:wait()
   end
 end

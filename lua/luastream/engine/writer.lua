@@ -9,9 +9,9 @@ local C = core.C
 ---@field port luastream.Port
 ---@field handle any `ls_sink *`, which the connector sets
 ---@field conclude fun(self: luastream.Writer, complete: boolean) the connector's last step, after `close`
----@field private formatter luastream.WriteFormat
----@field private changed luastream.Condition
----@field private closed boolean?
+---@field package formatter luastream.WriteFormat
+---@field package changed luastream.Condition
+---@field package closed boolean?
 local Writer = {}
 Writer.__index = Writer
 

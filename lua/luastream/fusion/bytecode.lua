@@ -22,7 +22,7 @@ function bytecode.instructions(fn)
   if not count then return nil end
   local list = {}
   for pc = 1, count - 1 do
-    local word = util.funcbc(fn, pc)
+    local word = assert(util.funcbc(fn, pc))
     local at, d = bit.band(word, 0xFF) * NAME_WIDTH, bit.rshift(word, 16)
     list[pc] = {
       op = opcode_names:sub(at + 1, at + NAME_WIDTH):match "%S+",

@@ -22,7 +22,7 @@ local runtime = {
   drop = codec.drop,
   null = null,
   --- Stands in a partial table for a field that is assigned but never read.
-  UNREAD = newproxy(),
+  UNREAD = newproxy(false),
   NOTHING_RETURNED = "the function returned nothing; return the doc, or ls.drop to drop it",
 }
 

@@ -4,8 +4,8 @@
 local C = require("luastream.core").C
 local codec = require "luastream.json.codec"
 
---- The keys seen in a new table. A key's value is the shape of the new tables seen there, if any.
----@alias luastream.Shape table<string, luastream.Shape|true>
+--- The keys seen in a new table, each with the shape of the new tables seen there.
+---@alias luastream.Shape table<string, table>
 
 local MOST_KEYS, MOST_DEPTH, MOST_VERSIONS, MOST_MISSES = 64, 4, 12, 256
 
@@ -28,10 +28,9 @@ local function learn(shape, object, room, depth)
       return -1
     end
     room = room - (shape[name] and 0 or 1)
-    shape[name] = shape[name] or true
+    shape[name] = shape[name] or {}
     if is_new_object(value) and depth < MOST_DEPTH then
-      if shape[name] == true then shape[name] = {} end
-      room = learn(shape[name] --[[@as luastream.Shape]], value, room, depth + 1)
+      room = learn(shape[name], value, room, depth + 1)
     end
   end
   return room
@@ -85,7 +84,7 @@ local function members_code(shape, depth)
       NAME = ("%q"):format(name),
       PREFIX = ("%q"):format(prefix),
       LENGTH = #prefix,
-      NESTED = inner == true and ""
+      NESTED = not next(inner) and ""
         or NESTED:format(prefix .. "{", #prefix + 1, depth + 1, members_code(inner, depth + 1)),
     })
   end

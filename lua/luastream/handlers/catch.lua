@@ -47,7 +47,7 @@ return {
   options = { common.when_option, steps.name_option },
   handler = true,
   build = function(stage, job)
-    local node, lock = stage.node, scheduler.lock()
+    local node, lock = assert(stage.node), scheduler.lock()
 
     local function replace(out, origin, err, route)
       lock:acquire()

@@ -21,7 +21,7 @@ return {
       connectors.sink("dead_letter", node.args.address, { append = true, format = "lines" })
   end,
   build = function(stage, job)
-    local node, writer = stage.node, job.writers[stage.node]
+    local node, writer = assert(stage.node), job.writers[stage.node]
     ---@type table<luastream.Batch, luastream.Batch> the letters that go with each batch in the making
     local mail = {}
 

@@ -68,6 +68,9 @@ function letters.restore(out, carrier, letter)
   if letter.truncated == true then
     error("the dead letter holds only the start of its message", 0)
   end
+  if letter.kind == "decode" and letter.format == "text" then
+    error("the dead letter holds a row that could not be read; mend its file instead", 0)
+  end
 
   local envelope, headers = C.ls_batch_envelope(out, carrier.envelope), {}
   for i, header in ipairs(type(letter.headers) == "table" and letter.headers or {}) do

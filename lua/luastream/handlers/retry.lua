@@ -85,7 +85,7 @@ local function run_through(stages, input, results)
     changed:notify()
   end
   for i = #stages, 1, -1 do
-    push = stages[i].open(push)
+    push = stages[i].open(push, true)
   end
   push(input)
   push(batches.marker(C.LS_END, lane))

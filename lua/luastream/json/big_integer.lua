@@ -89,7 +89,14 @@ local function halves(digits)
     sign * tonumber(unsigned:sub(-SPLIT_DIGITS))
 end
 
+--- Lua adds text that is a number, so this does too.
+local function operand(value)
+  return type(value) == "string" and value:find "^%-?[1-9]%d*$" and big_integer.from_digits(value)
+    or value
+end
+
 local function add(a, b, sign)
+  a, b = operand(a), operand(b)
   local left, right = whole_digits(a), whole_digits(b)
   if not left or not right then return float(a) + sign * float(b) end
   local high, low = halves(left)
@@ -131,10 +138,11 @@ function methods.__concat(a, b) return (digits_of[a] or a) .. (digits_of[b] or b
 
 function methods.__unm(a)
   local digits = digits_of[a]
-  return big_integer.from_digits(digits:match "^%-(.*)" or "-" .. digits)
+  return big_integer.from_digits(digits:match "^%-(.*)" or ("-" .. digits))
 end
 
 function methods.__index() error("attempt to index a number value", 2) end
+function methods.__len() error("attempt to get length of a number value", 2) end
 methods.__newindex = methods.__index
 
 ffi.metatype(BigInteger, methods)

@@ -59,6 +59,10 @@ function Cache.new(address, options)
   return cache
 end
 
+local function require_cache(value)
+  if getmetatable(value) ~= Cache then error("call it with a colon, as in cache:get(key)", 0) end
+end
+
 local room = 4096
 local space = ffi.new("char[?]", room)
 
@@ -66,6 +70,7 @@ local space = ffi.new("char[?]", room)
 ---@param name any
 ---@return any
 function Cache:get(name)
+  require_cache(self)
   name = key.text(name)
   if not name then return nil end
   local length = C.ls_cache_get(self.handle, name, #name, C.ls_clock(), space, room)
@@ -76,9 +81,9 @@ function Cache:get(name)
   return self:get(name)
 end
 
----@private
 ---@return boolean stored
-function Cache:put(name, value, replace)
+local function put(self, name, value, replace)
+  require_cache(self)
   name = key.text(name) or error("a cache entry needs a key, but it is nil or null", 0)
   if value == nil then error("a cache cannot hold nil; use delete, or ls.null", 0) end
   local json, problem = codec.encode(value, settings.max_message)
@@ -89,16 +94,17 @@ end
 
 ---@param name any
 ---@param value any
-function Cache:set(name, value) self:put(name, value, true) end
+function Cache:set(name, value) put(self, name, value, true) end
 
 --- Sets the key only if it has no value, and returns whether it did.
 ---@param name any
 ---@param value any
 ---@return boolean
-function Cache:add(name, value) return self:put(name, value, false) end
+function Cache:add(name, value) return put(self, name, value, false) end
 
 ---@param name any
 function Cache:delete(name)
+  require_cache(self)
   name = key.text(name)
   if name then C.ls_cache_delete(self.handle, name, #name) end
 end

@@ -45,10 +45,13 @@ local function read_files(endpoint, list)
     C.ls_batch_add(letter, cursor.record)
     return decode(require("luastream.steps.restore").batch(letter), collect)
   end
-  if endpoint.address == "-" and shared.is_helper then
-    script.fail "ls.read: stdin cannot be read by several threads"
-  end
   file_source.check(endpoint, script.where(), { inputs = {} })
+  if shared.is_helper and (endpoint.address == "-" or not endpoint.replayable) then
+    script.fail(
+      "ls.read: %s can be read only once, but each thread loads the script",
+      endpoint.label
+    )
+  end
   local reader, problem = file_source.reader(endpoint, nil), nil
   while not problem do
     local batch = C.ls_reader_next(reader)
@@ -81,13 +84,14 @@ end
 ---@return string[] names
 ---@return string separator
 function read.csv_header(path)
-  local reader, names =
-    file_source.reader({ files = { path }, options = { format = "csv" } }, nil), {}
+  local endpoint = file_source.declare("to", path, { format = "csv" })
+  endpoint.files = { path }
+  local reader, names = file_source.reader(endpoint, nil), {}
   local batch = C.ls_reader_next(reader)
   if batch ~= nil then C.ls_batch_settle(batch) end
   while C.ls_reader_column(reader, #names) ~= nil do
-    names[#names + 1] =
-      codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
+    local name = codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
+    names[#names + 1] = name:match "^'([-=+@].*)" or name -- as the CSV sink guards a name
   end
   local separator = string.char(C.ls_reader_separator(reader))
   C.ls_reader_free(reader)

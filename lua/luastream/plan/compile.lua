@@ -23,10 +23,11 @@ local shared = require "luastream.library.shared"
 ---@field handler boolean?
 ---@field guarded boolean a handler lies somewhere below
 ---@field retried boolean a retry does
+---@field caught boolean a catch with a function does
 ---@field routes luastream.Stage[][] the ways here from the previous run of handlers, if retried
 ---@field sources table<luastream.Node, true> those above it
 --- What a running job adds:
----@field open fun(emit: luastream.Emit): luastream.Emit
+---@field open fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit
 ---@field closed boolean? it takes no more messages
 ---@field satisfied boolean? it wants no more
 ---@field unwanted boolean? it is satisfied, or all its branches are
@@ -131,10 +132,13 @@ return function(nodes)
   local stages = group(nodes)
   for number = #stages, 1, -1 do
     local stage = stages[number]
-    stage.guarded, stage.retried = false, stage.node ~= nil and stage.node.step.name == "retry"
+    local kind = stage.node and stage.node.step.name
+    stage.guarded, stage.retried = false, kind == "retry"
+    stage.caught = kind == "catch" and stage.node.args.fn ~= "log"
     for _, output in ipairs(stage.outputs) do
       stage.guarded = stage.guarded or output.guarded or output.handler or false
       stage.retried = stage.retried or output.retried
+      stage.caught = stage.caught or output.caught
     end
   end
   for _, stage in ipairs(stages) do

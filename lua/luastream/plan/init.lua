@@ -22,7 +22,7 @@ local script = require "luastream.script"
 ---@field declare fun(node: luastream.Node)? completes a new node
 ---@field operations (fun(args: table): table[])? what it runs in a fused loop
 --- Called once for a job. Its result makes an instance: one for the graph, and one for each retry.
----@field build (fun(stage: luastream.Stage, job: luastream.Job): fun(emit: luastream.Emit): luastream.Emit)?
+---@field build (fun(stage: luastream.Stage, job: luastream.Job): fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit)?
 ---@field stateful boolean? its operations run on one thread, in order
 ---@field once boolean? a retry does not ask it again about a message that it has let through
 ---@field undecoded boolean? what it emits is not yet known to be JSON

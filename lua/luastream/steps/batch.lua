@@ -1,6 +1,7 @@
 local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
 local context = require("luastream.core").context
+local failures = require "luastream.engine.failures"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
@@ -71,8 +72,9 @@ function Gatherer:find_ends(first)
       ends[#ends + 1], count, bytes = i, 0, 0
     end
     count, bytes = count + (healthy and 1 or 0), bytes + size
-    local unhandled = not healthy and not self.stage.guarded
-    if count == 0 or count >= self.most_count or bytes + 1 >= self.most_bytes or unhandled then
+    -- A failure that stops the run, or may yet become a message, keeps its exact place.
+    local cuts = not healthy and not (self.stage.guarded and failures.is_final(record, self.stage))
+    if count == 0 or count >= self.most_count or bytes + 1 >= self.most_bytes or cuts then
       ends[#ends + 1], count, bytes = i + 1, 0, 0
     end
   end
@@ -115,6 +117,7 @@ function Gatherer:push(batch)
   self.lock:acquire()
   if batch.mark == C.LS_DATA then
     self:add(batch)
+    if C.ls_job_is_over_budget(context.job) then self:flush() end
   else
     local marker = batches.marker(batch.mark, self.lane)
     C.ls_batch_settle(batch)

@@ -2,6 +2,7 @@ local C = require("luastream.core").C
 local Cache = require "luastream.library.cache"
 local batches = require "luastream.engine.batches"
 local common = require "luastream.steps.common"
+local failures = require "luastream.engine.failures"
 local fused_stage = require "luastream.engine.fused_stage"
 local key = require "luastream.key"
 local scheduler = require "luastream.engine.scheduler"
@@ -11,6 +12,8 @@ local schema = require "luastream.schema"
 ---@class luastream.Claim
 ---@field key string
 ---@field serial number
+---@field family number|false
+---@field attempt integer the latest that was let through
 ---@field piece luastream.Piece
 ---@field twins { batch: luastream.Batch, position: integer }[]? each with a share in its batch
 ---@field sibling luastream.Claim? another of the same source message
@@ -81,17 +84,26 @@ function Deduper:admit(batch, keys, emit, first, last)
     local record = batch.records + i
     local name = record.failure == nil and keys[i]
     local claim = name and self.by_key[name]
+    -- Twins made of one message share its fate. A retry replaces what its claim stands for.
+    local is_again = claim
+      and guarded
+      and (claim.family == failures.family(record) or record.envelope.passed > self.stage.last)
     -- The first one goes ahead, so that if it fails at once its twin follows it in order.
-    if claim and claim.piece == piece and guarded then
+    if claim and claim.piece == piece and guarded and not is_again then
       self:send(piece, emit)
       piece, claim = { batch = C.ls_batch_derive(batch), claims = {} }, self.by_key[name]
     end
     if not name then
       C.ls_batch_add(piece.batch, record)
+    elseif claim and is_again then
+      if record.envelope.attempt > claim.attempt then C.ls_batch_add(piece.batch, record) end
+      claim.attempt = math.max(claim.attempt, record.envelope.attempt)
     elseif not claim and self.cache:get(name) == nil then
       claim = {
         key = name,
         serial = record.serial,
+        family = guarded and failures.family(record),
+        attempt = record.envelope.attempt,
         piece = piece,
         sibling = self.by_serial[record.serial],
       }
@@ -140,7 +152,6 @@ return {
     return { { role = "note", fn = key.getter(args.key), after = key.text } }
   end,
   stateful = true,
-  once = true,
   build = function(stage, job)
     local deduper = setmetatable({
       stage = stage,
@@ -151,9 +162,9 @@ return {
       changed = scheduler.condition(),
     }, Deduper)
     job:on_give_up(stage, function(serial) deduper:release(serial) end)
-    return function(emit)
-      local pass_marker = deduper.emit and emit or function(marker) deduper:pass_marker(marker) end
-      deduper.emit = deduper.emit or emit
+    return function(emit, for_retry)
+      local pass_marker = for_retry and emit or function(marker) deduper:pass_marker(marker) end
+      if not for_retry then deduper.emit = emit end
       return fused_stage.here(
         job,
         stage,

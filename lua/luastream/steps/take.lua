@@ -1,5 +1,6 @@
 local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
+local failures = require "luastream.engine.failures"
 local schema = require "luastream.schema"
 
 ---@type luastream.Step
@@ -7,15 +8,15 @@ return {
   name = "take",
   doc = "Lets the first messages through. Then its sources stop, unless another branch still reads them.",
   arguments = { schema.count("n", { min = 0, doc = "how many" }) },
-  once = true,
   build = function(stage, job)
     local left = stage.node.args.n
     if left == 0 then job:satisfy(stage) end
-    return function(emit)
+    return function(emit, for_retry)
+      if for_retry then return emit end
       return function(batch)
         local stop = 0
         while stop < batch.count and left > 0 do
-          if batch.records[stop].failure == nil then left = left - 1 end
+          if not failures.is_final(batch.records + stop, stage) then left = left - 1 end
           stop = stop + 1
         end
         if left == 0 then job:satisfy(stage) end
