@@ -342,7 +342,7 @@ typedef struct {
   bool newlines;   /* end each record with one */
   bool mends_line; /* begin with one too, for a file whose last line is unfinished */
   bool sync_each;  /* sync before settling */
-  bool sync_close; /* sync at the end */
+  bool sync_close; /* nobody reads it before its end, so write in whole blocks and sync then */
 } ls_file_sink_options;
 
 /* Sinks belong to the job. `delivered` counts their settled records. */

@@ -9,7 +9,7 @@
 #include "codec/compress.h"
 #include "engine/sink.h"
 
-enum { WINDOW = 4 << 20, WRITE_SIZE = 256 << 10, WRITE_BACK_SIZE = 8 << 20 };
+enum { WINDOW = 4 << 20, BLOCK_BYTES = 512 << 10, BLOCK_ALIGNMENT = 4096 };
 
 typedef struct {
   ls_sink base;
@@ -23,57 +23,87 @@ typedef struct {
 
   ls_compressor *compressor; /* or null */
   bool ends_member;          /* the compressed output, as it stands, is whole */
-  ls_arena text, packed;     /* the open pieces are not written yet */
-  size_t since_write_back;
+  ls_arena text, packed;     /* the open pieces are on their way through the compressor */
+  char *block;               /* what is not written yet */
+  size_t block_length;
+  bool direct;
   int error;
 } file_sink;
 
-static void write_all(file_sink *self, const char *data, size_t length) {
+/* A file that is synced only at its end is written past the page cache, whose pages cost more than
+ * parsing the messages did. Where the file system or a write's size does not allow that, it is not. */
+static void set_direct(file_sink *self, bool direct) {
+  int flags = fcntl(self->options.descriptor, F_GETFL) & ~O_DIRECT;
+  self->direct = fcntl(self->options.descriptor, F_SETFL, flags | (direct ? O_DIRECT : 0)) == 0 && direct;
+}
+
+static void write_block(file_sink *self) {
   int descriptor = self->options.descriptor;
-  self->since_write_back += length;
-  while (length > 0 && !self->error) {
-    ssize_t count = write(descriptor, data, length);
+  for (size_t written = 0; written < self->block_length && !self->error;) {
+    ssize_t count = write(descriptor, self->block + written, self->block_length - written);
     if (count >= 0) {
-      data += count;
-      length -= (size_t)count;
+      written += (size_t)count;
     } else if (errno == EAGAIN) {
       poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1, -1);
+    } else if (errno == EINVAL && self->direct) {
+      set_direct(self, false);
     } else if (errno != EINTR) {
       self->error = errno;
     }
   }
-  /* Let the disk work while we do, so that the closing sync has little to wait for. */
-  if (self->options.sync_close && self->since_write_back > WRITE_BACK_SIZE) {
-    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
-    self->since_write_back = 0;
+  self->block_length = 0;
+}
+
+static void put_in_blocks(file_sink *self, const char *data, size_t length) {
+  while (length > 0) {
+    size_t count = LS_MIN(length, BLOCK_BYTES - self->block_length);
+    memcpy(self->block + self->block_length, data, count);
+    self->block_length += count;
+    data += count;
+    length -= count;
+    if (self->block_length == BLOCK_BYTES) write_block(self);
   }
 }
 
-static void flush(file_sink *self, bool end_member) {
-  ls_arena *out = &self->text;
-  size_t length = ls_arena_open_length(out);
-  if (self->compressor && (length > 0 || (end_member && !self->ends_member))) {
-    ls_compress(self->compressor, out->open, length, end_member, &self->packed);
-    self->ends_member = end_member;
-    ls_arena_reset(out);
-    out = &self->packed;
-  }
-  write_all(self, out->open, ls_arena_open_length(out));
-  ls_arena_reset(out);
+static void compress_text(file_sink *self, bool end_member) {
+  size_t length = ls_arena_open_length(&self->text);
+  if (!self->compressor || (length == 0 && (self->ends_member || !end_member))) return;
+  ls_compress(self->compressor, self->text.open, length, end_member, &self->packed);
+  self->ends_member = end_member;
+  put_in_blocks(self, self->packed.open, ls_arena_open_length(&self->packed));
+  ls_arena_reset(&self->text);
+  ls_arena_reset(&self->packed);
 }
 
+static void put(file_sink *self, const char *data, size_t length) {
+  if (!self->compressor) {
+    put_in_blocks(self, data, length);
+    return;
+  }
+  ls_arena_put(&self->text, data, length);
+  if (ls_arena_open_length(&self->text) >= BLOCK_BYTES / 2) compress_text(self, false);
+}
+
+/* Records mostly lie in memory as consecutive lines, which are then copied as one. */
 static void write_batch(file_sink *self, const ls_batch *batch) {
-  if (self->options.mends_line) ls_arena_put_char(&self->text, '\n');
+  if (self->options.mends_line) put(self, "\n", 1);
   self->options.mends_line = false;
-  for (const ls_record *record = batch->records; record < batch->records + batch->count; record++) {
-    ls_arena_put(&self->text, record->data, record->length);
-    if (self->options.newlines) ls_arena_put_char(&self->text, '\n');
-    if (ls_arena_open_length(&self->text) >= WRITE_SIZE) flush(self, false);
+  const ls_record *end = batch->records + batch->count;
+  for (const ls_record *record = batch->records; record < end;) {
+    const char *start = record->data;
+    const char *stop = start + record->length;
+    for (record++; record < end && self->options.newlines && record->data == stop + 1 && *stop == '\n'; record++) {
+      stop = record->data + record->length;
+    }
+    put(self, start, (size_t)(stop - start));
+    if (self->options.newlines) put(self, "\n", 1);
   }
 }
 
-static void sync_file(file_sink *self) {
-  if (!self->error && fdatasync(self->options.descriptor) != 0) self->error = errno;
+static void flush(file_sink *self, bool end_member, bool sync) {
+  compress_text(self, end_member);
+  write_block(self);
+  if (sync && !self->error && fdatasync(self->options.descriptor) != 0) self->error = errno;
 }
 
 /* Null once the sink is closing and all is taken. */
@@ -90,8 +120,7 @@ static ls_delivery *take_waiting(file_sink *self) {
 static void deliver(file_sink *self, ls_delivery *oldest) {
   if (!self->error) {
     for (ls_delivery *each = oldest; each; each = each->next) write_batch(self, each->batch);
-    flush(self, self->options.sync_each);
-    if (self->options.sync_each) sync_file(self);
+    if (!self->options.sync_close) flush(self, self->options.sync_each, self->options.sync_each);
     if (self->error) ls_port_send(&self->base.port, LS_FAILED, self->error, NULL);
   }
   for (ls_delivery *each = oldest, *next; each; each = next) {
@@ -104,8 +133,7 @@ static void run(void *argument) {
   file_sink *self = argument;
   for (ls_delivery *oldest; (oldest = take_waiting(self));) deliver(self, oldest);
   int earlier_error = self->error;
-  flush(self, true);
-  if (self->options.sync_close) sync_file(self);
+  flush(self, true, self->options.sync_close);
   if (close(self->options.descriptor) != 0 && !self->error) self->error = errno;
   if (self->error != earlier_error) ls_port_send(&self->base.port, LS_FAILED, self->error, NULL);
   ls_port_send(&self->base.port, LS_CLOSED, 0, NULL);
@@ -134,6 +162,7 @@ static void free_sink(ls_sink *sink) {
   uv_cond_destroy(&self->changed);
   uv_mutex_destroy(&self->mutex);
   ls_compressor_free(self->compressor);
+  free(self->block);
   ls_arena_free(&self->text);
   ls_arena_free(&self->packed);
   free(self);
@@ -146,6 +175,9 @@ ls_sink *ls_file_sink(ls_job *job, const ls_port *port, const ls_file_sink_optio
   self->options = *options;
   self->after_newest = &self->oldest;
   if (options->compression != LS_PLAIN) self->compressor = ls_compressor_new(options->compression);
+  self->block = aligned_alloc(BLOCK_ALIGNMENT, BLOCK_BYTES);
+  if (!self->block) ls_out_of("memory");
+  if (options->sync_close) set_direct(self, true);
   uv_mutex_init(&self->mutex);
   uv_cond_init(&self->changed);
   ls_sink_init(&self->base, &type, job, port);

@@ -56,14 +56,25 @@ local function remove_outputs()
   os.remove "dead.ndjson"
 end
 
---- Fails unless our output is what jq makes of the input, key order included.
-local function verify(command, jq_command)
-  remove_outputs()
-  measure.once(jq_command .. " && mv out.ndjson expected.ndjson && test -s expected.ndjson")
-  measure.once(command .. " && jq -c . out.ndjson | cmp - expected.ndjson && rm expected.ndjson")
+local jq_results = {}
+
+--- Times jq, once for each command. Returns its medians, and the file with its output.
+local function run_jq(command)
+  if not jq_results[command] then
+    local times = measure.in_turns({ jq = command }, runs, remove_outputs).jq
+    jq_results[#jq_results + 1] = ("expected-%d.ndjson"):format(#jq_results)
+    jq_results[command] = { times = times, output = jq_results[#jq_results] }
+    assert(os.rename("out.ndjson", jq_results[command].output))
+  end
+  return jq_results[command].times, jq_results[command].output
 end
 
-local ROW = "%-9s %9s  %-24s %9s %8s %8s  %-6s %8s %7s"
+--- Fails unless our output is what jq makes of the input, key order included.
+local function verify(command, expected)
+  measure.once(("%s && test -s %s && jq -c . out.ndjson | cmp - %s"):format(command, expected, expected))
+end
+
+local ROW = "%-9s %9s  %-26s %9s %8s %8s  %-6s %8s %7s"
 
 local function report(name, own, against, theirs, ratio, target, met, beside)
   local peer, lead =
@@ -86,9 +97,10 @@ end
 
 --- Reports how many times faster we are than `other`, by CPU or wall time.
 local function race(name, spec)
-  verify(spec.ours, spec.jq)
+  local jq_times, expected = run_jq(spec.jq)
+  verify(spec.ours, expected)
   local times =
-    measure.in_turns({ ours = spec.ours, other = spec.other, jq = spec.jq }, runs, remove_outputs)
+    measure.in_turns({ ours = spec.ours, other = spec.other }, runs, remove_outputs)
   local clock = spec.clock or "cpu"
   local own, other = times.ours[clock], times.other[clock]
   local ratio = other / own
@@ -100,7 +112,7 @@ local function race(name, spec)
     ("%.2fx"):format(ratio),
     spec.target .. "x",
     ratio >= spec.target,
-    { jq = times.jq[clock], own = own }
+    { jq = jq_times[clock], own = own }
   )
 end
 
@@ -225,3 +237,6 @@ for _, name in ipairs(chosen[1] and chosen or ALL) do
   assert(workloads[name], "unknown workload")(name)
 end
 remove_outputs()
+for _, path in ipairs(jq_results) do
+  os.remove(path)
+end
