@@ -50,29 +50,23 @@ void *ls_arena_allocate(ls_arena *arena, size_t size) {
   return memory;
 }
 
-static void free_blocks(ls_arena *arena, arena_block *block) {
-  while (block) {
-    arena_block *older = block->older;
-    account(arena, 0, block->size);
-    free(block);
-    block = older;
-  }
-}
-
 void ls_arena_reset(ls_arena *arena) {
-  arena_block *newest = arena->blocks;
-  if (!newest) return;
-  if (LS_UNLIKELY(newest->size > LARGEST_KEPT)) {
+  arena_block *block = arena->blocks;
+  if (!block) return;
+  if (LS_UNLIKELY(block->older || block->size > LARGEST_KEPT)) {
+    arena->first_size = LS_MIN(arena->size, LARGEST_KEPT); /* so that one block does next time */
     ls_arena_free(arena);
     return;
   }
-  free_blocks(arena, newest->older);
-  newest->older = NULL;
-  arena->open = arena->next = newest->bytes;
+  arena->open = arena->next = block->bytes;
 }
 
 void ls_arena_free(ls_arena *arena) {
-  free_blocks(arena, arena->blocks);
+  for (arena_block *block = arena->blocks, *older; block; block = older) {
+    older = block->older;
+    account(arena, 0, block->size);
+    free(block);
+  }
   arena->blocks = NULL;
   arena->open = arena->next = arena->end = NULL;
 }

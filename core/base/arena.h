@@ -33,15 +33,15 @@ static inline void ls_arena_put(ls_arena *arena, const char *data, size_t length
   arena->next += length;
 }
 
-/* As ls_arena_put, and quicker for short text, where `data` is followed by padding. */
+/* As mempcpy, and quicker for short text, where padding follows both sides. */
+static inline char *ls_copy_padded(char *into, const char *data, size_t length) {
+  if (length > LS_PADDING / 2) return mempcpy(into, data, length);
+  memmove(into, data, LS_PADDING / 2);
+  return into + length;
+}
+
 static inline void ls_arena_put_padded(ls_arena *arena, const char *data, size_t length) {
-  char *into = ls_arena_reserve(arena, length);
-  if (length <= LS_PADDING / 2) {
-    memmove(into, data, LS_PADDING / 2);
-  } else {
-    memcpy(into, data, length);
-  }
-  arena->next += length;
+  arena->next = ls_copy_padded(ls_arena_reserve(arena, length), data, length);
 }
 
 static inline void ls_arena_put_char(ls_arena *arena, char byte) {
@@ -67,6 +67,6 @@ static inline ls_slice ls_arena_close(ls_arena *arena) {
 ls_slice ls_arena_copy(ls_arena *arena, ls_slice text);
 void *ls_arena_allocate(ls_arena *arena, size_t size);
 
-/* Forgets every piece, keeping one block for reuse. */
+/* Forgets every piece, and keeps a block for reuse if one held them all. */
 void ls_arena_reset(ls_arena *arena);
 void ls_arena_free(ls_arena *arena);

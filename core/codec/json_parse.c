@@ -47,34 +47,15 @@ static const char *skip_escape(ls_index *index, const char *at) {
   }
 }
 
-/* Goes on from the first byte of a string that is not plain, to its closing quote. */
-static const char *skip_special(ls_index *index, const char *at, ls_node *node, uint8_t escaped) {
-  while (*at != '"') {
-    bool malformed = false;
-    if (*at == '\\') {
-      node->flags |= escaped;
-      at = skip_escape(index, at);
-      if (!at) return NULL;
-      at += ls_plain_prefix(at);
-    } else if ((unsigned char)*at < ' ') {
-      return broken(index, at, "a string must be closed, or this character escaped");
-    } else if (at - index->text >= 3) {
-      at = ls_skip_text(at, &malformed);
-    } else { /* too near the start to look back */
-      unsigned size = ls_utf8_length(at, LS_PADDING);
-      malformed = size == 0;
-      at += size;
-    }
-    if (malformed) return broken(index, at, not_utf8);
+/* From after the opening quote to the closing one. UTF-8 is checked later, all at once. */
+HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node, uint8_t escaped) {
+  while (LS_UNLIKELY(*(at = ls_scan_to_stop(scanner, at)) != '"')) {
+    if (*at != '\\') return broken(index, at, "a string must be closed, or this character escaped");
+    node->flags |= escaped;
+    at = skip_escape(index, at);
+    if (!at) return NULL;
   }
   return at;
-}
-
-/* From after the opening quote to the closing one. */
-HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node,
-                            uint8_t escaped) {
-  at = ls_scan_plain(scanner, at);
-  return LS_UNLIKELY(*at != '"') ? skip_special(index, at, node, escaped) : at;
 }
 
 HOT const char *skip_digits(ls_index *index, const char *at) {
@@ -142,6 +123,16 @@ __attribute__((cold)) static size_t make_room(ls_index *index, size_t used) {
   return used;
 }
 
+/* Checks the value's text from one window through another. It begins a little before them, where
+ * all is ASCII, so that the first is checked as one block. */
+static bool is_utf8(ls_index *index, const char *first, const char *last) {
+  const char *start = first - LS_MIN(first - index->text, 3);
+  const char *end = last + LS_MIN(index->stop - last, LS_WINDOW);
+  start = end - LS_MIN(end - index->text, LS_MAX(end - start, LS_WINDOW + 3));
+  const char *fault = start + ls_utf8_prefix(start, (uint32_t)(end - start));
+  return fault == end || broken(index, fault, not_utf8);
+}
+
 bool ls_json_parse(ls_index *index, const char *text, const char *end) {
   struct {
     uint32_t node;
@@ -151,7 +142,8 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
   char closer = 0; /* of the innermost open value */
   size_t used = 0;
   const char *at = text;
-  ls_scanner scanner = ls_scanner_at(text);
+  ls_scanner scanner = {0};
+  ls_scan_window(&scanner, text);
 
   index->text = text;
   index->newlines = 0;
@@ -199,7 +191,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
     at = skip_space(index, at + 1, end);
   }
   index->stop = at;
-  return true;
+  return !scanner.first_foreign || is_utf8(index, scanner.first_foreign, scanner.last_foreign);
 }
 
 bool ls_json_parse_whole(ls_index *index, const char *text, const char *end) {

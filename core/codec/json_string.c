@@ -1,6 +1,7 @@
 #include "codec/json_string.h"
 
 #include "codec/scan.h"
+#include "codec/utf8.h"
 
 enum { REPLACEMENT = 0xFFFD, LONGEST_ESCAPE = 6 };
 
@@ -10,20 +11,6 @@ uint32_t ls_json_take_repairs(void) {
   uint32_t count = repairs;
   repairs = 0;
   return count;
-}
-
-uint32_t ls_utf8_prefix(const char *data, uint32_t length) {
-  uint32_t at = 0;
-  while (at < length) {
-    if (length - at >= LS_VECTOR && ls_is_plain(data[at])) {
-      at += ls_plain_prefix(data + at);
-      continue;
-    }
-    unsigned size = (signed char)data[at] >= 0 ? 1 : ls_utf8_length(data + at, length - at);
-    if (size == 0) break;
-    at += size;
-  }
-  return at;
 }
 
 static char *put_utf8(char *into, uint32_t code) {

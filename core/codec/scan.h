@@ -68,65 +68,40 @@ static inline unsigned ls_plain_prefix(const char *text) {
   return ls_first_mark(ls_mark_special(text) | 1U << LS_VECTOR);
 }
 
-/* Remembers the marks of the latest window of text. Most strings end in the window of the one
- * before, and a shift finds that end four times sooner than a new comparison. */
+/* Finds where strings stop. It remembers the marks of the latest window of text: most strings end in
+ * the window of the one before, and a shift finds that end four times sooner than a comparison. */
 typedef struct {
   const char *window;
-  ls_marks special;
+  ls_marks stops;
+  const char *first_foreign, *last_foreign; /* windows with bytes beyond ASCII, or null */
 } ls_scanner;
 
 enum { LS_WINDOW = 64 };
 
-static inline ls_scanner ls_scanner_at(const char *text) {
-  ls_scanner scanner = {.window = text};
-  for (int at = 0; at < LS_WINDOW; at += LS_VECTOR)
-    scanner.special |= ls_mark_special(text + at) << at;
-  return scanner;
+static inline void ls_scan_window(ls_scanner *scanner, const char *text) {
+  ls_vector any = {0};
+  scanner->window = text;
+  scanner->stops = 0;
+  for (int at = 0; at < LS_WINDOW; at += LS_VECTOR) {
+    ls_vector bytes = ls_load(text + at);
+    scanner->stops |= ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\')) << at;
+    any |= bytes;
+  }
+  scanner->last_foreign = ls_marks_of(any < 0) ? text : scanner->last_foreign;
+  scanner->first_foreign = scanner->first_foreign ? scanner->first_foreign : scanner->last_foreign;
 }
 
-/* The first byte from `text` on that is not plain. There must be one, with a window of readable
- * bytes after it. `text` only moves forward. */
-static inline const char *ls_scan_plain(ls_scanner *scanner, const char *text) {
+/* The first quote, backslash or control character from `text` on. There must be one, with a window
+ * of readable bytes after it. `text` only moves forward. */
+static inline const char *ls_scan_to_stop(ls_scanner *scanner, const char *text) {
   size_t offset = (size_t)(text - scanner->window);
-  ls_marks ahead = offset < LS_WINDOW ? scanner->special >> offset : 0;
+  ls_marks ahead = offset < LS_WINDOW ? scanner->stops >> offset : 0;
   if (!ahead) {
     if (offset < LS_WINDOW) text = scanner->window + LS_WINDOW;
-    while (!(*scanner = ls_scanner_at(text)).special) text += LS_WINDOW;
-    ahead = scanner->special;
+    for (ls_scan_window(scanner, text); !scanner->stops; ls_scan_window(scanner, text)) text += LS_WINDOW;
+    ahead = scanner->stops;
   }
   return text + ls_first_mark(ahead);
-}
-
-/* Marks the bytes at `text` that cannot follow the three before them in UTF-8. */
-static inline ls_vector ls_mark_malformed(const char *text) {
-  ls_vector bytes = ls_load(text);
-  ls_unsigned_vector own = (ls_unsigned_vector)bytes;
-  ls_unsigned_vector before = (ls_unsigned_vector)ls_load(text - 1);
-  ls_vector must_continue = (before >= 0xC0) | ((ls_unsigned_vector)ls_load(text - 2) >= 0xE0) |
-                            ((ls_unsigned_vector)ls_load(text - 3) >= 0xF0);
-  ls_vector continues = bytes < (int8_t)0xC0;
-  ls_vector below_a0 = bytes < (int8_t)0xA0;
-  ls_vector below_90 = bytes < (int8_t)0x90;
-  ls_vector overlong =
-      ((own | 1) == 0xC1) | ((before == 0xE0) & below_a0) | ((before == 0xF0) & below_90);
-  ls_vector surrogate = (before == 0xED) & ~below_a0;
-  ls_vector too_high = (own >= 0xF5) | ((before == 0xF4) & ~below_90);
-  return (must_continue ^ continues) | overlong | surrogate | too_high;
-}
-
-/* As ls_scan_plain, but passes UTF-8 too, and sets `*malformed` if it stops because that is.
- * `text` starts a character, and the three bytes before it are valid. */
-static inline const char *ls_skip_text(const char *text, bool *malformed) {
-  for (;; text += LS_VECTOR) {
-    ls_vector bytes = ls_load(text);
-    ls_marks wrong = ls_marks_of(ls_mark_malformed(text));
-    ls_marks stops =
-        wrong | ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\'));
-    if (stops) {
-      *malformed = wrong && ls_first_mark(wrong) == ls_first_mark(stops);
-      return text + ls_first_mark(stops);
-    }
-  }
 }
 
 /* Written in lanes so that compilers vectorise it on every target. */
@@ -143,18 +118,4 @@ static inline size_t ls_count_newlines(const char *text, size_t length) {
   uint16_t rest = 0;
   for (size_t at = 0; at < length; at++) rest += text[at] == '\n';
   return count + rest;
-}
-
-/* The length of the UTF-8 character that starts with the non-ASCII byte at `text`, or 0 if it is
- * malformed. Reads no further than the first byte that does not continue it, nor past `room`. */
-static inline unsigned ls_utf8_length(const char *text, size_t room) {
-  const unsigned char *bytes = (const unsigned char *)text;
-  unsigned lead = bytes[0];
-  if (room < 2 || (bytes[1] & 0xC0) != 0x80) return 0;
-  if (lead < 0xE0) return lead >= 0xC2 ? 2 : 0;
-  if (room < 3 || (bytes[2] & 0xC0) != 0x80) return 0;
-  unsigned head = lead << 8 | bytes[1];
-  if (lead < 0xF0) return head >= 0xE0A0 && (head < 0xEDA0 || head > 0xEDBF) ? 3 : 0;
-  if (room < 4 || (bytes[3] & 0xC0) != 0x80) return 0;
-  return head >= 0xF090 && head <= 0xF48F ? 4 : 0;
 }

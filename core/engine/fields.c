@@ -11,8 +11,12 @@ static void find_children(ls_cursor_body *cursor, const ls_field *field, const l
   const ls_field *children = cursor->head.fields + field->first_child;
   ls_slot *slots = cursor->head.slots + field->first_child;
   unsigned count = field->child_count;
-  LS_FOR_CHILDREN (member, object) {
+  /* Most keys differ from all that are wanted in their length or their ends. */
+  uint64_t wanted = 0;
+  for (unsigned i = 0; i < count; i++) wanted |= ls_sieve_bit(children[i].name);
+  LS_FOR_CHILDREN(member, object) {
     ls_slice key = ls_node_key(index->text, member, &index->scratch);
+    if (!(wanted & ls_sieve_bit(key))) continue;
     for (unsigned i = 0; i < count; i++) {
       if (ls_slice_equal(children[i].name, key)) {
         slots[i].node = (uint32_t)(member - index->nodes);
