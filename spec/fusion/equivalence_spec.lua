@@ -67,7 +67,7 @@ local GRAMMAR = {
     "P, P = P, P",
     "d.a = {} d.a.b = E",
     "d.b = d.a if type(d.b) == 'table' then d.b.c = 9 end",
-    "kept = E",
+    "kept = E", "new.b = E", "if P then new[P] = 1 end", "if P then mark(new) end", "if P then u = new end",
     "mark(P)",
     "if type(u) == 'table' then for k in pairs(u) do u[k] = 1 end end",
     "while type(u) == 'table' and u.a and n < 12 do u, n = u.a, n + 1 end",
@@ -76,7 +76,7 @@ local GRAMMAR = {
     "msg.key = type(P)",
     "if P == 1 then msg:reject(type(P)) end",
   },
-  R = { "d", "d", "d", "d", "d", "d", "E", "{ a = E, d = E }", "ls.drop", "(P and d or E)" },
+  R = { "d", "d", "d", "d", "d", "d", "E", "{ a = E, d = E }", "ls.drop", "(P and d or E)", "{ b = E, c = 1 }", "new" },
 }
 
 local function expand(text, depth)
@@ -92,7 +92,7 @@ local STEP = [[
 local ls, shared, kept = ..., { b = { c = 1 } }, nil
 local function same(value) return value end
 local function mark(value) if type(value) == "table" then value.d = "marked" end end
-return function(d, msg) local u, n = d, 0; %s; return %s end]]
+return function(d, msg) local u, n, new = d, 0, { a = 1 }; %s; return %s end]]
 
 local function random_steps()
   local steps = {}

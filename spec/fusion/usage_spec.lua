@@ -51,8 +51,15 @@ describe("the bytecode pass", function()
     assert.equal("all", uses(body, function(fn) fn {} end))
   end)
 
-  it(
-    "comes to an end on a loop that walks down",
+  it("knows a result's keys only if the function made it and kept it to itself", function()
+    local function keys(fn) return (select(2, usage(fn, 1, true))) end
+    assert.same({ a = true, b = true }, keys(function(d) return { a = 1, b = d.b } end))
+    assert.is_nil(keys(function(d) return d.a and { a = 1 } or d.b end))
+    assert.is_nil(keys(function(d) return { a = 1, [d.key] = 2 } end))
+    assert.is_nil(keys(function(d) return setmetatable({ a = 1 }, d) end))
+  end)
+
+  it("comes to an end on a loop that walks down",
     function()
       assert.equal(
         ("next."):rep(7) .. "next / ",

@@ -25,7 +25,11 @@ local FULL_TABLES = os.getenv "LUASTREAM_FULL_TABLES" == "1"
 function Loop.new(operations, full_tables)
   full_tables = full_tables or FULL_TABLES
   local source, fields = generate(operations, full_tables)
-  local emit = full_tables and runtime.emit or shapes(runtime.emit)
+  local result_keys
+  for _, operation in ipairs(operations) do
+    if operation.role == "map" then result_keys = operation.result_keys end
+  end
+  local emit = full_tables and runtime.emit or shapes(runtime.emit, result_keys)
   local layout = ffi.new("ls_field[?]", #fields)
   for _, field in ipairs(fields) do
     local laid = layout[field.number]

@@ -19,6 +19,7 @@ local usage = require "luastream.fusion.usage"
 ---@field takes_fetched? boolean
 ---@field node luastream.Node
 ---@field uses luastream.Paths the fields of the doc
+---@field result_keys table<string, true>? all that its result can have
 ---@field sees_message boolean
 ---@field sees_bytes boolean it may call `msg:bytes()`, so the steps above must have been encoded
 
@@ -29,6 +30,7 @@ local operation = {}
 ---@param node luastream.Node
 ---@return luastream.Operation
 function operation.analyse(spec, node)
+  local uses, result_keys = usage(spec.fn, 1, spec.role == "map")
   local message = usage(spec.fn, spec.takes_fetched and 3 or 2)
   -- Calling a method passes `msg` along, which does not show its bytes to anything but that method.
   local calls_method = message.children.reject ~= nil
@@ -38,7 +40,8 @@ function operation.analyse(spec, node)
     after = spec.after,
     takes_fetched = spec.takes_fetched,
     node = node,
-    uses = usage(spec.fn, 1, spec.role == "map"),
+    uses = uses,
+    result_keys = result_keys,
     sees_message = message.whole or paths.each(message)() ~= nil,
     sees_bytes = message.children.bytes ~= nil or (message.whole and not calls_method) or false,
   }

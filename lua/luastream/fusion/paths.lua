@@ -4,6 +4,7 @@
 ---@field read boolean? its value is looked at
 ---@field whole boolean? its value goes where it cannot be followed, so all of it is needed
 ---@field written boolean? it is assigned
+---@field is_literal boolean? it is no document, but a table that the code makes
 ---@field children table<string, luastream.Paths>
 ---@field depth integer
 

@@ -48,11 +48,10 @@ local function put_other(cursor, prefix, value, depth)
   return true
 end
 
---- One member of `t$`. `k$` takes a step for each that is there, so it ends at the table's last key
---- unless the table has more.
+--- One member of `t$`.
 local MEMBER = [[
 do local value = rawget(t$, NAME) local kind = type(value) if kind ~= "nil" then
-  k$ = next(t$, k$)
+  STEP
   if kind == "string" then
     if not C.ls_cursor_put_string(cursor, PREFIX, LENGTH, value, #value) then return false end
   elseif kind == "number" then
@@ -71,9 +70,11 @@ elseif kind == "table" and not provenance[value] and rawget(value, 1) == nil the
 --- The code that writes the members of `tDEPTH`.
 ---@param shape luastream.Shape
 ---@param depth integer
+---@param closed? boolean the table is known to have no other keys
 ---@return string
-local function members_code(shape, depth)
-  local names, lines = {}, { "local k" .. depth }
+local function members_code(shape, depth, closed)
+  -- `k` takes a step for each member that is there, so it ends at the last key unless there are more.
+  local names, lines, step = {}, { "local k" }, ("k = next(t%d, k)"):format(depth)
   for name in pairs(shape) do
     names[#names + 1] = name
   end
@@ -84,11 +85,12 @@ local function members_code(shape, depth)
       NAME = ("%q"):format(name),
       PREFIX = ("%q"):format(prefix),
       LENGTH = #prefix,
+      STEP = closed and "" or step,
       NESTED = not next(inner) and ""
         or NESTED:format(prefix .. "{", #prefix + 1, depth + 1, members_code(inner, depth + 1)),
     })
   end
-  lines[#lines + 1] = ("if next(t%d, k%d) ~= nil then return false end"):format(depth, depth)
+  lines[#lines + 1] = not closed and step .. " if k ~= nil then return false end" or nil
   return table.concat(lines, "\n")
 end
 
@@ -103,22 +105,23 @@ end]]
 
 --- Makes the `emit` of one stage, which falls back on `emit_in_full`.
 ---@param emit_in_full fun(cursor: luastream.Cursor, value: any): string?
+---@param known_keys? table<string, true> all that a result can have, which saves counting them
 ---@return fun(cursor: luastream.Cursor, value: any): string?
-return function(emit_in_full)
+return function(emit_in_full, known_keys)
   local shape, room, versions, misses, encode = {}, MOST_KEYS, 0, 0, nil
 
   local function relearn(value)
     misses = misses + 1
     local room_before = room
     if misses > MOST_MISSES or not is_new_object(value) then return end
-    room = learn(shape, value, room, 1)
+    room = learn(shape, value, learn(shape, known_keys or {}, room, 1), 1)
     if room == room_before then return end
     versions, encode = versions + 1, nil
     if room < 0 or versions > MOST_VERSIONS then
       misses = math.huge
       return
     end
-    local source = ENCODER:format(members_code(shape, 1))
+    local source = ENCODER:format(members_code(shape, 1, known_keys ~= nil))
     encode = assert(loadstring(source, "=luastream.shape"))(C, provenance, put_other)
   end
 

@@ -20,6 +20,8 @@ local SEES_LOCALS = { [debug.getlocal] = true }
 ---@field fn function
 ---@field root luastream.Paths
 ---@field may_return boolean
+---@field literals table<luastream.Instruction, luastream.Paths> the tables that it makes, followed alike
+---@field returned table<luastream.Paths|string, true>
 local Flow = {}
 Flow.__index = Flow
 
@@ -69,11 +71,12 @@ local function rule(names, effect)
 end
 
 rule("ISEQV ISNEV ISEQS ISNES ISEQN ISNEN ISEQP ISNEP IST ISF ISTC ISFC", function() end)
-rule("USETS USETN USETP UCLO JMP LOOP ISNEXT ITERL TSETM RET0", function() end)
-rule("NOT KSTR KCDATA KSHORT KNUM KPRI TNEW TDUP", function(flow, i) flow:forget(i.a) end)
+rule("USETS USETN USETP UCLO JMP LOOP ISNEXT ITERL RET0", function() end)
+rule("NOT KSTR KCDATA KSHORT KNUM KPRI", function(flow, i) flow:forget(i.a) end)
 rule("KNIL", function(flow, i) flow:forget(i.a, i.d) end)
 rule("VARG", function(flow, i) flow:forget(i.a, math.huge) end)
 rule("MOV", function(flow, i) flow.registers[i.a] = flow.registers[i.d] end)
+rule("TSETM", function(flow, i) flow:use(i.a - 1) end)
 rule("USETV", function(flow, i) flow:use(i.d) end)
 rule("GSET", function(flow, i) flow:use(i.a) end)
 rule("CALL", function(flow, i) flow:call(i.a, i.c - 1) end)
@@ -144,9 +147,21 @@ rule("TSETS", function(flow, i)
   )
 end)
 
+rule("TNEW TDUP", function(flow, i)
+  local literal = flow.literals[i] or paths.root()
+  for name in pairs(i.op == "TDUP" and bytecode.constant(flow.fn, i.d) or {}) do
+    if type(name) == "string" then paths.child(literal, name).written = true end
+    literal.whole = literal.whole or type(name) ~= "string"
+  end
+  flow.literals[i], flow.registers[i.a], literal.is_literal = literal, { [literal] = true }, true
+end)
+
 rule("RET1", function(flow, i)
+  for value in pairs(flow.registers[i.a] or UNKNOWN) do
+    flow.returned[value] = true
+  end
   flow:each_path(i.a, function(path)
-    if path ~= flow.root or not flow.may_return then make_whole(path) end
+    if not path.is_literal and (path ~= flow.root or not flow.may_return) then make_whole(path) end
   end)
 end)
 
@@ -203,6 +218,7 @@ local function follow(flow, instructions)
     flow.registers = copy(before[pc])
     if not rules[i.op] or rules[i.op](flow, i) then return false end
     local first, second = successors(i, pc)
+    if not first and i.op ~= "RET0" and i.op ~= "RET1" then flow.returned[OTHER] = true end
     arrive(second, flow.registers)
     -- `a or b` copies its operand, but only on the way to the jump.
     if i.op == "ISTC" or i.op == "ISFC" then rules.MOV(flow, i) end
@@ -211,18 +227,34 @@ local function follow(flow, instructions)
   return false
 end
 
+--- The keys that a result can have, if the function only returns tables that it has made itself.
+---@param flow luastream.Flow
+---@return table<string, true>?
+local function result_keys(flow)
+  local keys = {}
+  for value in pairs(flow.returned) do
+    if type(value) == "string" or not value.is_literal or value.whole then return nil end
+    for name in paths.each(value) do
+      keys[name] = true
+    end
+  end
+  return keys
+end
+
 --- The fields of a parameter that `fn` uses.
 ---@param fn function
 ---@param parameter integer from 1
 ---@param may_return? boolean whether returning the parameter itself uses none of it
 ---@return luastream.Paths
+---@return table<string, true>? result_keys
 return function(fn, parameter, may_return)
   local instructions, info = bytecode.instructions(fn), util.funcinfo(fn)
   if not instructions then return paths.root(true) end
   if parameter > info.params then return paths.root(info.isvararg) end
   local root = paths.root()
   local registers = { [parameter - 1] = { [root] = true } }
-  local flow = { fn = fn, root = root, may_return = may_return or false, registers = registers }
+  local flow = { fn = fn, root = root, may_return = may_return or false, registers = registers, literals = {}, returned = {} }
   local followed = follow(setmetatable(flow, Flow), instructions)
-  return followed and not bytecode.reaches(fn, SEES_LOCALS) and root or paths.root(true)
+  if not followed or bytecode.reaches(fn, SEES_LOCALS) then return paths.root(true) end
+  return root, result_keys(flow)
 end
