@@ -146,7 +146,7 @@ describe("memory #memory", function()
 
   it("stays flat on whole documents that are mostly text", function()
     local megabytes =
-      box:peak [[(yes "{\"a\":\"$(printf %050000d 0)\"}" || true) | head -n 10000 | PEAK luastream -e 'next(doc)' >/dev/null]]
+      box:peak [[(yes "{\"a\":\"$(printf %050000d 0)\"}" || true) | head -n 10000 | PEAK luastream -e 'tostring(doc)' >/dev/null]]
     assert.is_true(megabytes < 64, megabytes)
   end)
 end)

@@ -24,9 +24,24 @@ describe("the bytecode pass", function()
     assert.equal("a.b / ", uses "if type(d.a) == 'table' then return d.a.b end")
   end)
 
+  it("knows that a loop which only looks changes nothing", function()
+    local ipairs = ipairs -- busted hides the globals from the pass
+    local tree = usage(function(d)
+      local total = 0
+      for _, item in ipairs(d.items) do
+        total = total + item.price * #item.name
+      end
+      return { total = total }
+    end, 1, true)
+    assert.is_truthy(tree.children.items.scanned)
+    assert.is_false(paths.may_change(tree))
+  end)
+
   it("needs all of a value that it cannot follow", function()
     assert.equal("all", uses "other(d) return d")
     assert.equal("all", uses "return d[other]")
+    assert.equal("all", uses "for _, value in pairs(d) do value.x = 1 end return d")
+    assert.equal("all", uses "for _, value in pairs(d) do d.n = other + value end return d")
     assert.equal("all", uses "return { d }")
     assert.equal("all", uses "other = d")
     assert.equal("all", uses "return (function() return d end)()")

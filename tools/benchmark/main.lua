@@ -19,6 +19,7 @@ local JQ = {
   filter = "select(.request.status >= 400)",
   edit = EDIT,
   whole = EDIT,
+  opaque = EDIT,
   reshape = "{id, path: .request.path, total: (.price * .quantity), user: .user.id}",
   rejects = "select(.id % 10 != 0) | " .. EDIT,
 }
@@ -147,6 +148,7 @@ local workloads = {
   edit = against_yardstick("edit", 8),
   reshape = against_yardstick("reshape", 5),
   whole = against_yardstick("edit", 2),
+  opaque = against_yardstick("edit", 2),
 }
 
 function workloads.rejects(name)
@@ -203,7 +205,7 @@ end
 
 function workloads.memory(name)
   local tenfold = ("events.ndjson "):rep(10)
-  for _, workload in ipairs { "edit", "whole" } do
+  for _, workload in ipairs { "edit", "opaque" } do
     local piped = ours(workload, "-", "/dev/null")
     report_at_most(
       name,
@@ -232,7 +234,7 @@ print(
   ROW:format("workload", "luastream", "against", "its time", "ratio", "target", "", "jq", "ratio")
 )
 local ALL =
-  { "filter", "edit", "reshape", "whole", "rejects", "threads", "archive", "start", "memory" }
+  { "filter", "edit", "reshape", "whole", "opaque", "rejects", "threads", "archive", "start", "memory" }
 for _, name in ipairs(chosen[1] and chosen or ALL) do
   assert(workloads[name], "unknown workload")(name)
 end

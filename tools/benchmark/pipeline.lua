@@ -40,6 +40,18 @@ function workloads.whole(events)
   end)
 end
 
+-- The doc goes where the bytecode pass cannot follow, so all of it is built and encoded again.
+function workloads.opaque(events)
+  local function edit(doc)
+    doc.total = doc.price * doc.quantity
+    doc.user.email = nil
+  end
+  return events:map(function(doc)
+    edit(doc)
+    return doc
+  end)
+end
+
 function workloads.rejects(events)
   return events
     :map(function(doc, msg)

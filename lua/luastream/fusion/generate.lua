@@ -57,6 +57,19 @@ function Source:declare(tree, field)
   end
 end
 
+--- Sets the `vN` below a table that is built in full, so that changes to it can be spliced too.
+---@param tree luastream.Paths
+---@param field luastream.LaidField
+function Source:note_fields(tree, field)
+  self:line("if slots[%d].type == %d then", field.number, C.LS_OBJECT)
+  for name, child in paths.each(tree) do
+    local laid = field.children[name]
+    self:line("v%d = v%d[%q]", laid.number, field.number, name)
+    self:note_fields(child, laid)
+  end
+  self:line "end"
+end
+
 --- Sets `vN` from the record. An object that is not needed whole gets just its used fields. No code
 --- can keep such a table, so one serves for every record.
 ---@param tree luastream.Paths
@@ -64,6 +77,10 @@ end
 function Source:build(tree, field)
   local n = field.number
   if tree.whole then return self:line("v%d = load(cursor, slots[%d])", n, n) end
+  if tree.scanned then
+    self:line("v%d = load(cursor, slots[%d])", n, n)
+    return self:note_fields(tree, field)
+  end
   self.table_count = self.table_count + 1
   self:line("if slots[%d].type == %d then v%d = tables[%d]", n, C.LS_OBJECT, n, self.table_count)
   for name, child in paths.each(tree) do
@@ -130,7 +147,7 @@ end
 function Source:project(tree)
   local own = "t" .. tree.depth
   self:line('if type(%s) == "table" then', own)
-  if tree.whole then return self:line("%s = copy(%s) end", own, own) end
+  if tree.whole or tree.scanned then return self:line("%s = copy(%s) end", own, own) end
   self:line("local from = %s %s = {}", own, own)
   for name, child in paths.each(tree) do
     if child.read then
@@ -270,8 +287,9 @@ local function generate(operations, full_tables)
     uses[number] = full_tables and paths.root(true) or operation.uses
     mapped = mapped or operation.role == "map"
     if mapped then paths.merge(built, uses[number]) end
-    paths.merge(all, uses[number])
+    paths.merge(all, paths.spread_scans(uses[number]))
   end
+  paths.spread_scans(built)
   local fields = lay_out(all)
   if #fields > C.LS_MAX_FIELDS then return generate(operations, true) end
 

@@ -42,8 +42,8 @@ function operation.analyse(spec, node)
     node = node,
     uses = uses,
     result_keys = result_keys,
-    sees_message = message.whole or paths.each(message)() ~= nil,
-    sees_bytes = message.children.bytes ~= nil or (message.whole and not calls_method) or false,
+    sees_message = message.whole or message.scanned ~= nil or paths.each(message)() ~= nil,
+    sees_bytes = message.children.bytes ~= nil or message.scanned ~= nil or (message.whole and not calls_method) or false,
   }
 end
 

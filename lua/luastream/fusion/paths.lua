@@ -3,6 +3,8 @@
 ---@class luastream.Paths
 ---@field read boolean? its value is looked at
 ---@field whole boolean? its value goes where it cannot be followed, so all of it is needed
+---@field scanned table? all of it is looked at, as by `pairs`, but changed only through its children
+---@field inside luastream.Paths? it stands for anything inside that scanned path
 ---@field written boolean? it is assigned
 ---@field is_literal boolean? it is no document, but a table that the code makes
 ---@field children table<string, luastream.Paths>
@@ -45,9 +47,22 @@ end
 function paths.merge(tree, other)
   tree.read = tree.read or other.read
   tree.whole = tree.whole or other.whole
+  tree.scanned = tree.scanned or other.scanned
   tree.written = tree.written or other.written
   for name, child in paths.each(other) do
     paths.merge(paths.child(tree, name), child)
+  end
+  return tree
+end
+
+--- Marks all below a scanned path as read, since it is.
+---@param tree luastream.Paths
+---@param within_scan? boolean
+---@return luastream.Paths tree
+function paths.spread_scans(tree, within_scan)
+  tree.read = tree.read or within_scan
+  for _, child in paths.each(tree) do
+    paths.spread_scans(child, within_scan or tree.scanned ~= nil)
   end
   return tree
 end
@@ -69,14 +84,15 @@ end
 ---@return string[] written
 function paths.list(tree)
   local read, written = {}, {}
-  local function visit(node, prefix)
+  local function visit(node, prefix, is_read)
     for name, child in paths.each(node) do
-      if child.read and not paths.each(child)() then read[#read + 1] = prefix .. name end
+      local is_leaf = child.scanned or not paths.each(child)()
+      if child.read and is_leaf and not is_read then read[#read + 1] = prefix .. name end
       if child.written then written[#written + 1] = prefix .. name end
-      visit(child, prefix .. name .. ".")
+      visit(child, prefix .. name .. ".", is_read or child.scanned)
     end
   end
-  visit(tree, "")
+  visit(tree, "", tree.scanned)
   return read, written
 end
 
