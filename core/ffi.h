@@ -265,8 +265,8 @@ bool ls_cursor_put_number(ls_cursor *cursor, const char *prefix, uint32_t prefix
                           double number);
 bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix_length,
                           const char *data, uint32_t length);
-/* Ends an object inside the result. */
-void ls_cursor_put_end(ls_cursor *cursor);
+/* Ends an object or a list inside the result. */
+void ls_cursor_put_end(ls_cursor *cursor, char closer);
 /* Ends the outermost object and adds the result, if `keep` and it is not too large. Else drops it.
  */
 bool ls_cursor_put_last(ls_cursor *cursor, bool keep);

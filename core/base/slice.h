@@ -42,7 +42,9 @@ static inline bool ls_slice_equal(ls_slice a, ls_slice b) {
 /* One of 64 bits, by the length and the two ends: a first test of whether keys can be equal. */
 static inline uint64_t ls_sieve_bit(ls_slice key) {
   if (key.length == 0) return 1;
-  return UINT64_C(1) << (key.length * 11 + (uint8_t)key.data[0] * 5U + (uint8_t)key.data[key.length - 1]) % 64;
+  return UINT64_C(1) << (key.length * 11 + (uint8_t)key.data[0] * 5U +
+                         (uint8_t)key.data[key.length - 1]) %
+                            64;
 }
 
 /* Random for each process, so that input cannot be written to collide. */

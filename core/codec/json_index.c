@@ -21,7 +21,7 @@ static uint32_t signature_of(const char *text, const ls_node *member) {
 static bool may_repeat_among_some(const char *text, const ls_node *object) {
   uint32_t seen[SOME_MEMBERS * 4] = {0};
   unsigned members = 0;
-  LS_FOR_CHILDREN(member, object) {
+  LS_FOR_CHILDREN (member, object) {
     uint32_t signature = signature_of(text, member);
     size_t at = signature % LS_COUNT(seen);
     while (LS_UNLIKELY(seen[at]) && seen[at] != signature) at = (at + 1) % LS_COUNT(seen);
@@ -35,7 +35,7 @@ static bool may_repeat_among_some(const char *text, const ls_node *object) {
 static bool may_repeat(const char *text, const ls_node *object) {
   uint64_t seen = 0;
   unsigned members = 0;
-  LS_FOR_CHILDREN(member, object) {
+  LS_FOR_CHILDREN (member, object) {
     if (LS_UNLIKELY(member->flags & LS_KEY_ESCAPED || ++members > FEW_MEMBERS)) {
       return may_repeat_among_some(text, object);
     }
@@ -78,13 +78,14 @@ void ls_json_mark_repeats(ls_index *index) {
 static char *write_tight(char *into, const char *text, const ls_node *node) {
   bool object = node->type == LS_OBJECT;
   *into++ = object ? '{' : '[';
-  LS_FOR_CHILDREN(child, node) {
+  LS_FOR_CHILDREN (child, node) {
     if (child->flags & LS_SHADOWED) continue;
     if (object) {
       into = ls_copy_padded(into, text + child->key - 1, child->key_length + 2);
       *into++ = ':';
     }
-    into = child->type < LS_ARRAY ? ls_copy_padded(into, text + child->start, child->length) : write_tight(into, text, child);
+    into = child->type < LS_ARRAY ? ls_copy_padded(into, text + child->start, child->length)
+                                  : write_tight(into, text, child);
     *into++ = ',';
   }
   into -= node->span > 1;

@@ -48,7 +48,8 @@ static const char *skip_escape(ls_index *index, const char *at) {
 }
 
 /* From after the opening quote to the closing one. UTF-8 is checked later, all at once. */
-HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node, uint8_t escaped) {
+HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at, ls_node *node,
+                            uint8_t escaped) {
   while (LS_UNLIKELY(*(at = ls_scan_to_stop(scanner, at)) != '"')) {
     if (*at != '\\') return broken(index, at, "a string must be closed, or this character escaped");
     node->flags |= escaped;

@@ -131,7 +131,7 @@ static void put_fraction(ls_arena *out, double positive) {
     shorten(&range, 8);
     shorten(&range, 4);
     shorten(&range, 2);
-    }
+  }
   shorten(&range, 1);
 
   uint64_t digits = range.low;

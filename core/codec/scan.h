@@ -68,8 +68,9 @@ static inline unsigned ls_plain_prefix(const char *text) {
   return ls_first_mark(ls_mark_special(text) | 1U << LS_VECTOR);
 }
 
-/* Finds where strings stop. It remembers the marks of the latest window of text: most strings end in
- * the window of the one before, and a shift finds that end four times sooner than a comparison. */
+/* Finds where strings stop. It remembers the marks of the latest window of text: most strings end
+ * in the window of the one before, and a shift finds that end four times sooner than a comparison.
+ */
 typedef struct {
   const char *window;
   ls_marks stops;
@@ -98,7 +99,8 @@ static inline const char *ls_scan_to_stop(ls_scanner *scanner, const char *text)
   ls_marks ahead = offset < LS_WINDOW ? scanner->stops >> offset : 0;
   if (!ahead) {
     if (offset < LS_WINDOW) text = scanner->window + LS_WINDOW;
-    for (ls_scan_window(scanner, text); !scanner->stops; ls_scan_window(scanner, text)) text += LS_WINDOW;
+    for (ls_scan_window(scanner, text); !scanner->stops; ls_scan_window(scanner, text))
+      text += LS_WINDOW;
     ahead = scanner->stops;
   }
   return text + ls_first_mark(ahead);

@@ -31,10 +31,12 @@ typedef struct {
 } file_sink;
 
 /* A file that is synced only at its end is written past the page cache, whose pages cost more than
- * parsing the messages did. Where the file system or a write's size does not allow that, it is not. */
+ * parsing the messages did. Where the file system or a write's size does not allow that, it is not.
+ */
 static void set_direct(file_sink *self, bool direct) {
   int flags = fcntl(self->options.descriptor, F_GETFL) & ~O_DIRECT;
-  self->direct = fcntl(self->options.descriptor, F_SETFL, flags | (direct ? O_DIRECT : 0)) == 0 && direct;
+  self->direct =
+      fcntl(self->options.descriptor, F_SETFL, flags | (direct ? O_DIRECT : 0)) == 0 && direct;
 }
 
 static void write_block(file_sink *self) {
@@ -92,7 +94,9 @@ static void write_batch(file_sink *self, const ls_batch *batch) {
   for (const ls_record *record = batch->records; record < end;) {
     const char *start = record->data;
     const char *stop = start + record->length;
-    for (record++; record < end && self->options.newlines && record->data == stop + 1 && *stop == '\n'; record++) {
+    for (record++;
+         record < end && self->options.newlines && record->data == stop + 1 && *stop == '\n';
+         record++) {
       stop = record->data + record->length;
     }
     put(self, start, (size_t)(stop - start));

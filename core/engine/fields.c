@@ -14,7 +14,7 @@ static void find_children(ls_cursor_body *cursor, const ls_field *field, const l
   /* Most keys differ from all that are wanted in their length or their ends. */
   uint64_t wanted = 0;
   for (unsigned i = 0; i < count; i++) wanted |= ls_sieve_bit(children[i].name);
-  LS_FOR_CHILDREN(member, object) {
+  LS_FOR_CHILDREN (member, object) {
     ls_slice key = ls_node_key(index->text, member, &index->scratch);
     if (!(wanted & ls_sieve_bit(key))) continue;
     for (unsigned i = 0; i < count; i++) {

@@ -1,4 +1,4 @@
-/* Results written piece by piece, by the encoders that Lua generates for shapes of new documents.
+/* Results written piece by piece, by Lua code that knows their shape.
  */
 #include <math.h>
 
@@ -29,8 +29,8 @@ bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix
   return true;
 }
 
-void ls_cursor_put_end(ls_cursor *cursor) {
-  ls_json_put_closer(ls_cursor_output(cursor), '}');
+void ls_cursor_put_end(ls_cursor *cursor, char closer) {
+  ls_json_put_closer(ls_cursor_output(cursor), closer);
   ls_arena_put_char(ls_cursor_output(cursor), ',');
 }
 

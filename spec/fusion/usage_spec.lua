@@ -74,7 +74,8 @@ describe("the bytecode pass", function()
     assert.is_nil(keys(function(d) return setmetatable({ a = 1 }, d) end))
   end)
 
-  it("comes to an end on a loop that walks down",
+  it(
+    "comes to an end on a loop that walks down",
     function()
       assert.equal(
         ("next."):rep(7) .. "next / ",

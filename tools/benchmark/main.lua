@@ -72,7 +72,9 @@ end
 
 --- Fails unless our output is what jq makes of the input, key order included.
 local function verify(command, expected)
-  measure.once(("%s && test -s %s && jq -c . out.ndjson | cmp - %s"):format(command, expected, expected))
+  measure.once(
+    ("%s && test -s %s && jq -c . out.ndjson | cmp - %s"):format(command, expected, expected)
+  )
 end
 
 local ROW = "%-9s %9s  %-26s %9s %8s %8s  %-6s %8s %7s"
@@ -100,8 +102,7 @@ end
 local function race(name, spec)
   local jq_times, expected = run_jq(spec.jq)
   verify(spec.ours, expected)
-  local times =
-    measure.in_turns({ ours = spec.ours, other = spec.other }, runs, remove_outputs)
+  local times = measure.in_turns({ ours = spec.ours, other = spec.other }, runs, remove_outputs)
   local clock = spec.clock or "cpu"
   local own, other = times.ours[clock], times.other[clock]
   local ratio = other / own
@@ -233,8 +234,18 @@ print(("%d %s events, medians of %d runs\n"):format(count, options.documents, ru
 print(
   ROW:format("workload", "luastream", "against", "its time", "ratio", "target", "", "jq", "ratio")
 )
-local ALL =
-  { "filter", "edit", "reshape", "whole", "opaque", "rejects", "threads", "archive", "start", "memory" }
+local ALL = {
+  "filter",
+  "edit",
+  "reshape",
+  "whole",
+  "opaque",
+  "rejects",
+  "threads",
+  "archive",
+  "start",
+  "memory",
+}
 for _, name in ipairs(chosen[1] and chosen or ALL) do
   assert(workloads[name], "unknown workload")(name)
 end

@@ -204,7 +204,8 @@ end
 ---@param handler luastream.Stage
 ---@param record luastream.Record
 function Job:give_up(handler, record)
-  for _, listener in ipairs(self.give_up_listeners[handler] or {}) do
+  if not self.give_up_listeners[handler] then return end
+  for _, listener in ipairs(self.give_up_listeners[handler]) do
     listener(record.serial)
   end
 end

@@ -63,7 +63,8 @@ end
 function Flow:within(register, find)
   local found = {}
   for value in pairs(self.registers[register] or UNKNOWN) do
-    found[type(value) == "table" and not value.is_literal and (value.inside and value or find(value)) or OTHER] = true
+    found[type(value) == "table" and not value.is_literal and (value.inside and value or find(value)) or OTHER] =
+      true
   end
   return found
 end
@@ -94,7 +95,10 @@ function Flow:operate(...)
 end
 
 function Flow:load(register, value)
-  self.registers[register] = type(value) == "function" and MARKS[value] and { [MARKS[value]] = true } or nil
+  self.registers[register] = type(value) == "function"
+      and MARKS[value]
+      and { [MARKS[value]] = true }
+    or nil
 end
 
 ---@param starts_loop? boolean it has one argument, and three results
@@ -130,7 +134,10 @@ rule("KNIL", function(flow, i) flow:forget(i.a, i.d) end)
 rule("VARG", function(flow, i) flow:forget(i.a, math.huge) end)
 rule("MOV", function(flow, i) flow.registers[i.a] = flow.registers[i.d] end)
 rule("UGET", function(flow, i) flow:load(i.a, select(2, debug.getupvalue(flow.fn, i.d + 1))) end)
-rule("GGET", function(flow, i) flow:load(i.a, rawget(getfenv(flow.fn), bytecode.constant(flow.fn, i.d))) end)
+rule(
+  "GGET",
+  function(flow, i) flow:load(i.a, rawget(getfenv(flow.fn), bytecode.constant(flow.fn, i.d))) end
+)
 
 rule("USETV", function(flow, i) flow:escape(i.d) end)
 rule("GSET", function(flow, i) flow:escape(i.a) end)
@@ -144,17 +151,26 @@ rule("CALLMT", function(flow, i) flow:call(i.a, i.d) end)
 
 rule("ISLT ISGE ISLE ISGT", function(flow, i) flow:operate(i.a, i.d) end)
 rule("UNM", function(flow, i) flow.registers[i.a] = flow:operate(i.d) end)
-rule("ADDVN SUBVN MULVN DIVVN MODVN ADDNV SUBNV MULNV DIVNV MODNV", function(flow, i) flow.registers[i.a] = flow:operate(i.b) end)
-rule("ADDVV SUBVV MULVV DIVVV MODVV POW", function(flow, i) flow.registers[i.a] = flow:operate(i.b, i.c) end)
+rule(
+  "ADDVN SUBVN MULVN DIVVN MODVN ADDNV SUBNV MULNV DIVNV MODNV",
+  function(flow, i) flow.registers[i.a] = flow:operate(i.b) end
+)
+rule(
+  "ADDVV SUBVV MULVV DIVVV MODVV POW",
+  function(flow, i) flow.registers[i.a] = flow:operate(i.b, i.c) end
+)
 
 rule("CAT", function(flow, i)
   flow:escape(i.b, i.c)
   flow:forget(i.a)
 end)
 
-rule("LEN", function(flow, i)
-  flow.registers[i.a] = flow:within(i.d, scan)[OTHER] and UNKNOWN or { [SCALAR] = true }
-end)
+rule(
+  "LEN",
+  function(flow, i)
+    flow.registers[i.a] = flow:within(i.d, scan)[OTHER] and UNKNOWN or { [SCALAR] = true }
+  end
+)
 
 rule("FORI FORL", function(flow, i)
   flow:escape(i.a, i.a + 2)
@@ -183,7 +199,8 @@ end)
 rule("TGETS", function(flow, i)
   flow.registers[i.a] = flow:within(i.b, function(path)
     path.whole = path.whole or path.depth == MOST_DEPTH or nil
-    local field = path.depth == MOST_DEPTH and path or paths.child(path, bytecode.constant(flow.fn, i.c))
+    local field = path.depth == MOST_DEPTH and path
+      or paths.child(path, bytecode.constant(flow.fn, i.c))
     field.read = true
     return field
   end)

@@ -43,7 +43,10 @@ function operation.analyse(spec, node)
     uses = uses,
     result_keys = result_keys,
     sees_message = message.whole or message.scanned ~= nil or paths.each(message)() ~= nil,
-    sees_bytes = message.children.bytes ~= nil or message.scanned ~= nil or (message.whole and not calls_method) or false,
+    sees_bytes = message.children.bytes ~= nil
+      or message.scanned ~= nil
+      or (message.whole and not calls_method)
+      or false,
   }
 end
 

@@ -65,7 +65,7 @@ elseif kind == "table" and not provenance[value] and rawget(value, 1) == nil the
   C.ls_cursor_put_json(cursor, %q, %d)
   local t%d = value
   %s
-  C.ls_cursor_put_end(cursor)]]
+  C.ls_cursor_put_end(cursor, ("}"):byte())]]
 
 --- The code that writes the members of `tDEPTH`.
 ---@param shape luastream.Shape

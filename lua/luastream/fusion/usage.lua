@@ -98,7 +98,14 @@ return function(fn, parameter, may_return)
   if parameter > info.params then return paths.root(info.isvararg) end
   local root = paths.root()
   local registers = { [parameter - 1] = { [root] = true } }
-  local flow = { fn = fn, root = root, may_return = may_return or false, registers = registers, literals = {}, returned = {} }
+  local flow = {
+    fn = fn,
+    root = root,
+    may_return = may_return or false,
+    registers = registers,
+    literals = {},
+    returned = {},
+  }
   local followed = follow(setmetatable(flow, Flow), instructions)
   if not followed or bytecode.reaches(fn, SEES_LOCALS) then return paths.root(true) end
   return root, result_keys(flow)

@@ -41,12 +41,14 @@ function common.taking(node, emit, handle)
     for i = 0, batch.count - 1 do
       local record = batch.records + i
       local err = record.failure ~= nil and failures.error_of(record)
-      if err and common.takes(node, err) then
+      if not err or not common.takes(node, err) then
+        C.ls_batch_add(out, record)
+      elseif record.origin == nil and not record.gathered then -- the usual case: it is its own origin
+        handle(out, record, err, record, record.route)
+      else
         for _, origin in ipairs(failures.origins(record, seen)) do
           handle(out, origin.record, err, record, origin.route)
         end
-      else
-        C.ls_batch_add(out, record)
       end
     end
     C.ls_batch_settle(batch)

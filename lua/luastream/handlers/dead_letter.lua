@@ -2,9 +2,12 @@ local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
 local common = require "luastream.handlers.common"
 local connectors = require "luastream.connectors"
+local ffi = require "ffi"
 local letters = require "luastream.handlers.letters"
 local schema = require "luastream.schema"
 local tally = require "luastream.engine.tally"
+
+local NO_LIMIT = 2 ^ 32 - 1
 
 ---@type luastream.Step
 return {
@@ -24,12 +27,13 @@ return {
     local node, writer = assert(stage.node), job.writers[stage.node]
     ---@type table<luastream.Batch, luastream.Batch> the letters that go with each batch in the making
     local mail = {}
+    local pen = ffi.gc(C.ls_cursor_new(nil, NO_LIMIT), C.ls_cursor_free)
 
     local function handle(out, origin, err)
       mail[out] = mail[out] or C.ls_batch_derive(out)
       if node.args.envelope then
-        local letter = letters.write(origin, err)
-        C.ls_batch_add_value(mail[out], origin, C.LS_JSON, letter, #letter)
+        pen.out = mail[out]
+        letters.write(pen, origin, err)
       else
         C.ls_batch_add_value(mail[out], origin, C.LS_TEXT, origin.data, origin.length)
       end

@@ -9,16 +9,62 @@ local time = require "luastream.library.time"
 
 local C, null = core.C, codec.null
 
+local OBJECT_END, LIST_END = ("}]"):byte(1, 2)
+
 local letters = {}
 
---- Sets `name` to the text or, if that is not UTF-8, `name_base64` to its bytes.
-local function put_bytes(holder, name, text)
-  if type(text) == "string" and C.ls_utf8_prefix(text, #text) < #text then
-    holder[name .. "_base64"] = base64.encode(text)
-  else
-    holder[name] = text or null
+---@param cursor luastream.Cursor
+---@param json string
+local function put_json(cursor, json) C.ls_cursor_put_json(cursor, json, #json) end
+
+---@param cursor luastream.Cursor
+---@param prefix string
+---@param text string
+local function put_text(cursor, prefix, text)
+  C.ls_cursor_put_string(cursor, prefix, #prefix, text, #text)
+end
+
+--- Writes a member that holds text or null or, under `NAME_base64`, bytes that are not UTF-8.
+---@param cursor luastream.Cursor
+---@param prefix string the member's key and colon
+---@param data any
+---@param length integer
+local function put_bytes(cursor, prefix, data, length)
+  if data == nil then return put_json(cursor, prefix .. "null,") end
+  if C.ls_utf8_prefix(data, length) < length then
+    return put_text(
+      cursor,
+      prefix:sub(1, -3) .. '_base64":',
+      base64.encode(ffi.string(data, length))
+    )
   end
-  return holder
+  C.ls_cursor_put_string(cursor, prefix, #prefix, data, length)
+end
+
+---@param cursor luastream.Cursor
+---@param packed any an `ls_slice`
+local function put_headers(cursor, packed)
+  local separator = '"headers":[{'
+  for _, header in ipairs(packed_pairs.unpack(packed)) do
+    local value = header.value ~= null and header.value or nil
+    put_json(cursor, separator)
+    put_bytes(cursor, '"name":', header.name, #header.name)
+    put_bytes(cursor, '"value":', value, value and #value or 0)
+    C.ls_cursor_put_end(cursor, OBJECT_END)
+    separator = "{"
+  end
+  C.ls_cursor_put_end(cursor, LIST_END)
+end
+
+---@param cursor luastream.Cursor
+---@param origin luastream.Record
+local function put_source(cursor, origin)
+  local path, entry = origin.envelope.path, origin.envelope.entry
+  put_json(cursor, '"source":{')
+  if path.data ~= nil then put_bytes(cursor, '"path":', path.data, path.length) end
+  if entry.data ~= nil then put_bytes(cursor, '"entry":', entry.data, entry.length) end
+  if origin.line > 0 then C.ls_cursor_put_number(cursor, '"line":', #'"line":', origin.line) end
+  C.ls_cursor_put_end(cursor, OBJECT_END)
 end
 
 ---@return string?
@@ -31,31 +77,35 @@ end
 --- Many letters fail within one millisecond.
 local stamp = { at = 0, text = "" }
 
+--- Adds a letter to the cursor's `out`.
+---@param cursor luastream.Cursor one without a limit
 ---@param origin luastream.Record the message as it entered the guarded steps
 ---@param err luastream.Error
----@return string json
-function letters.write(origin, err)
+function letters.write(cursor, origin, err)
   local envelope, now = origin.envelope, math.floor(C.ls_now() * 1000)
   if now ~= stamp.at then
     stamp.at, stamp.text = now, time.format(now / 1000)
   end
-  local letter = {
-    error = err.message,
-    kind = err.kind,
-    step = err.step,
-    source = message.position(origin),
-    attempts = envelope.attempt,
-    failed_at = stamp.text,
-    headers = codec.mark_list {},
-    format = origin.kind == C.LS_TEXT and "text" or nil,
-    truncated = origin.failure ~= nil and origin.failure.truncated or nil,
-  }
-  put_bytes(letter, "record", ffi.string(origin.data, origin.length))
-  put_bytes(letter, "key", core.text(envelope.key))
-  for i, header in ipairs(packed_pairs.unpack(envelope.headers)) do
-    letter.headers[i] = put_bytes(put_bytes({}, "name", header.name), "value", header.value)
+  put_json(cursor, "{")
+  put_bytes(cursor, '"record":', origin.data, origin.length)
+  put_bytes(cursor, '"key":', envelope.key.data, envelope.key.length)
+  if envelope.headers.length > 0 then
+    put_headers(cursor, envelope.headers)
+  else
+    put_json(cursor, '"headers":[],')
   end
-  return assert(codec.encode(letter))
+  put_text(cursor, '"error":', err.message)
+  put_text(cursor, '"kind":', err.kind)
+  put_text(cursor, '"step":', err.step)
+  put_source(cursor, origin)
+  C.ls_cursor_put_number(cursor, '"attempts":', #'"attempts":', envelope.attempt)
+  put_text(cursor, '"failed_at":', stamp.text)
+  if origin.kind == C.LS_TEXT then put_json(cursor, '"format":"text",') end
+  if origin.failure ~= nil and origin.failure.truncated then
+    put_json(cursor, '"truncated":true,')
+  end
+  cursor.envelope = envelope
+  C.ls_cursor_put_last(cursor, true)
 end
 
 --- Adds the message that a letter holds to `out`, in place of the record that the letter came in.

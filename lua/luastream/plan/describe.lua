@@ -6,7 +6,8 @@ local paths = require "luastream.fusion.paths"
 local function describe_uses(tree)
   if tree.whole then return "uses the whole doc" end
   local read, written = paths.list(tree)
-  local words = "reads " .. (read[1] and table.concat(read, ", ") or tree.scanned and "every field" or "no fields")
+  local words = "reads "
+    .. (read[1] and table.concat(read, ", ") or tree.scanned and "every field" or "no fields")
   return written[1] and ("%s; writes %s"):format(words, table.concat(written, ", ")) or words
 end
 
