@@ -91,7 +91,7 @@ local function run(request)
 
   if watch.progress then watch.progress:summarise() end
   local repaired = tally.add("repaired", 0, watch.job)
-  if repaired > 0 then
+  if repaired > 0 and request.command == "run" then
     local count = repaired == 1 and "1 byte was" or repaired .. " bytes were"
     log.warn(count .. " not UTF-8, and became U+FFFD in JSON")
   end

@@ -1,5 +1,6 @@
 --- A list of names and values in one string: the form of headers and of `meta` between stages. Each
 --- name and value is a 32-bit length and its bytes; a length of -1 is a null value.
+local buffer = require "string.buffer"
 local codec = require "luastream.json.codec"
 local ffi = require "ffi"
 
@@ -7,9 +8,20 @@ local ffi = require "ffi"
 
 local length = ffi.new "int32_t[1]"
 
-local function with_length(text)
+local packed = buffer.new()
+
+local function put(text)
   length[0] = text == codec.null and -1 or #text
-  return ffi.string(length, 4) .. (text == codec.null and "" or text)
+  packed:putcdata(length, 4)
+  if text ~= codec.null then packed:put(text) end
+end
+
+---@return any text
+---@return integer next
+local function get(slice, at)
+  ffi.copy(length, slice.data + at, 4)
+  if length[0] < 0 then return codec.null, at + 4 end
+  return ffi.string(slice.data + at + 4, length[0]), at + 4 + length[0]
 end
 
 local packed_pairs = {}
@@ -17,26 +29,22 @@ local packed_pairs = {}
 ---@param list luastream.Pair[]
 ---@return string? packed nil for an empty list
 function packed_pairs.pack(list)
-  local parts = {}
-  for i, pair in ipairs(list) do
-    parts[i] = with_length(pair.name) .. with_length(pair.value)
+  for _, pair in ipairs(list) do
+    put(pair.name)
+    put(pair.value)
   end
-  return parts[1] and table.concat(parts)
+  return list[1] and packed:get()
 end
 
 ---@param slice any an `ls_slice`
 ---@return luastream.Pair[]
 function packed_pairs.unpack(slice)
   local list, at = {}, 0
-  local function read()
-    ffi.copy(length, slice.data + at, 4)
-    local size = math.max(length[0], 0)
-    at = at + 4 + size
-    return length[0] < 0 and codec.null or ffi.string(slice.data + at - size, size)
-  end
   while at < slice.length do
-    local name = read()
-    list[#list + 1] = { name = name, value = read() }
+    local pair = {}
+    pair.name, at = get(slice, at)
+    pair.value, at = get(slice, at)
+    list[#list + 1] = pair
   end
   return list
 end

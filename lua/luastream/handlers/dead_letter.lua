@@ -27,7 +27,7 @@ return {
     local node, writer = assert(stage.node), job.writers[stage.node]
     ---@type table<luastream.Batch, luastream.Batch> the letters that go with each batch in the making
     local mail = {}
-    local pen = ffi.gc(C.ls_cursor_new(nil, NO_LIMIT), C.ls_cursor_free)
+    local pen = ffi.gc(C.ls_cursor_new(nil, NO_LIMIT), C.ls_cursor_free) --[[@as luastream.Cursor]]
 
     local function handle(out, origin, err)
       mail[out] = mail[out] or C.ls_batch_derive(out)
