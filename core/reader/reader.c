@@ -317,31 +317,32 @@ static void adapt_read_size(ls_reader *reader, size_t bytes, double lines) {
   reader->read_size = (size_t)LS_MAX(SMALLEST_READ, LS_MIN(fitting, LS_BATCH_BYTES));
 }
 
+/* A pipe stops at its next read instead, so that all it has given so far is framed. */
+static bool must_stop(ls_reader *reader) {
+  if (!atomic_load(&reader->stopping)) return false;
+  return reader->depth > 0 ? !ls_file_is_live(reader->stack[0].stream)
+                           : reader->next_path < reader->path_count;
+}
+
 ls_batch *ls_reader_next(ls_reader *reader) {
   ls_batch *batch = begin_batch(reader);
   double first_line = reader->framer.model.line;
   size_t used = reader->was_full && reader->state == FRAMING ? frame_pending(reader, false) : 0;
   for (bool more = true; more && !ls_framer_is_full(&reader->framer);) {
-    if (batch->count > 0 && (used + SMALLEST_READ / 2 > reader->read_size || would_wait(reader, 0)))
-      break;
-    if (batch->count == 0 && used > LS_BATCH_BYTES) { /* only skipped text so far */
+    size_t room = reader->read_size - LS_MIN(used, reader->read_size);
+    if (batch->count > 0 && (room < SMALLEST_READ / 2 || would_wait(reader, 0))) break;
+    if (batch->count == 0 && used > LS_BATCH_BYTES) { /* it holds only skipped text */
       ls_batch_settle(end_batch(reader));
       batch = begin_batch(reader);
       used = 0;
-    }
-    bool is_live = reader->depth > 0 && ls_file_is_live(reader->stack[0].stream);
-    if (atomic_load(&reader->stopping) && !is_live &&
-        (reader->depth > 0 || reader->next_path < reader->path_count)) {
+    } else if (must_stop(reader)) {
       end_on_stop(reader);
-      break;
-    }
-    if (reader->state == BETWEEN) {
+    } else if (reader->state == BETWEEN) {
       more = open_next(reader);
     } else if (reader->state == OPENED) {
       unpack(reader);
     } else {
-      used += frame_more(
-          reader, LS_MAX(reader->read_size - LS_MIN(used, reader->read_size), SMALLEST_READ / 2));
+      used += frame_more(reader, LS_MAX(room, SMALLEST_READ / 2));
     }
   }
   adapt_read_size(reader, used, LS_MAX(reader->framer.model.line - first_line, batch->count));

@@ -22,6 +22,7 @@ local NOT_WRITTEN =
 ---@field descriptor integer? stdout or stderr, if it is one of those
 ---@field options table
 ---@field manner string? how it is written
+---@field must_arrive boolean? it takes dead letters, so a reader that leaves is a failure
 ---@field lacks_newline boolean?
 ---@field writer luastream.Writer?
 
@@ -147,6 +148,7 @@ function file_sink.check(endpoint, where, claims)
   destination.manner = manner(destination)
   claims.outputs[name] = earlier or destination
   endpoint.destination = claims.outputs[name]
+  if endpoint.options.must_arrive then endpoint.destination.must_arrive = true end
   if endpoint.options.append and status.size > 0 and not earlier and not destination.descriptor then
     prepare_to_append(destination, where)
   end
@@ -212,7 +214,8 @@ function file_sink.open(endpoint, job)
     or require("luastream.connectors.write_formats")[options.format](options)
   local writer = Writer.new(formatter, function(errno)
     job:lose(destination.writer)
-    if errno == EPIPE and destination.descriptor == STDOUT then return end
+    local reader_left = errno == EPIPE and destination.descriptor == STDOUT
+    if reader_left and not destination.must_arrive then return end
     job:fail(("cannot write to %s: %s"):format(label, core.strerror(errno)))
   end)
   writer.handle = C.ls_file_sink(core.context.job, writer.port, how)

@@ -3,6 +3,7 @@ local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
 local ffi = require "ffi"
+local log = require "luastream.library.log"
 local scheduler = require "luastream.engine.scheduler"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
@@ -12,6 +13,9 @@ local C = core.C
 
 --- A batch leaves at any of these, and whenever the function waits.
 local MOST_RECORDS, MOST_BYTES, LONGEST_SECONDS = 2048, 2 ^ 18, 0.002
+
+--- A function that is asleep when it should stop gets this long, for a value that it has in hand.
+local GRACE_SECONDS = 1
 
 local lua_source = { options = {} }
 
@@ -61,6 +65,10 @@ end
 ---@field model any the record that those of the batch are like
 ---@field bytes integer
 ---@field count integer values so far
+---@field next_value fun(): any
+---@field room luastream.Condition
+---@field stopping boolean?
+---@field ended boolean?
 local Feeder = {}
 Feeder.__index = Feeder
 
@@ -96,74 +104,82 @@ function Feeder:add(value)
   end
 end
 
+---@param outcome integer
+function Feeder:finish(outcome)
+  if self.ended then return end
+  self.ended = true
+  self:flush()
+  C.ls_source_end(self.handle, outcome)
+end
+
+--- Returns false after the last value.
+---@return boolean
+function Feeder:fill()
+  local due = C.ls_clock() + LONGEST_SECONDS
+  repeat
+    local value = self.next_value()
+    if value == nil then return false end
+    if self.ended then
+      log.warn(
+        self.node.where .. ": the source's function was stopped, so its last value is not read"
+      )
+      return false
+    end
+    if not rawequal(value, codec.drop) then self:add(value) end
+    local is_full = self.batch and (self.batch.count >= MOST_RECORDS or self.bytes >= MOST_BYTES)
+  until is_full or C.ls_clock() > due
+  return true
+end
+
+---@param job luastream.Job
+function Feeder:run(job)
+  while not self.stopping do
+    if C.ls_source_admit(self.handle) then
+      local ok, more = xpcall(self.fill, script.trap, self)
+      self:flush()
+      if not ok then
+        local text, where = script.untrap(more)
+        job:fail(("%s: the source's function failed:\n  %s"):format(where or self.node.where, text))
+      end
+      if not ok or not more then return self:finish(C.LS_EXHAUSTED) end
+      scheduler.pause()
+    else
+      self.room:wait()
+    end
+  end
+  self:finish(C.LS_STOPPED)
+end
+
+function Feeder:stop()
+  if self.stopping then return end
+  self.stopping = true
+  C.ls_source_stop(self.handle)
+  scheduler.spawn(function()
+    scheduler.sleep(GRACE_SECONDS)
+    self:finish(C.LS_STOPPED)
+  end)
+end
+
 ---@param node luastream.Node
 ---@param port luastream.Port
 ---@param job luastream.Job
 ---@return any handle
 ---@return fun() stop
 function lua_source.start(node, port, job)
-  local room, stopping, ended = scheduler.condition(), false, false
-  local handle =
-    C.ls_fed_source(core.context.job, port, node.id, scheduler.listen(function() room:notify() end))
-  local model = ffi.new("ls_record", { data = "" })
-  local feeder =
-    setmetatable({ node = node, handle = handle, model = model, bytes = 0, count = 0 }, Feeder)
-  local next_value = lua_source.iterator(node.source.address)
+  local room = scheduler.condition()
+  local wake = scheduler.listen(function() room:notify() end)
+  local feeder = setmetatable({
+    node = node,
+    handle = C.ls_fed_source(core.context.job, port, node.id, wake),
+    model = ffi.new("ls_record", { data = "" }),
+    next_value = lua_source.iterator(node.source.address),
+    room = room,
+    bytes = 0,
+    count = 0,
+  }, Feeder)
   tally.add("bytes_total", math.huge)
-
-  local function finish(outcome)
-    if ended then return end
-    ended = true
-    feeder:flush()
-    C.ls_source_end(handle, outcome)
-  end
-
-  --- Returns false after the last value.
-  local function feed_batch()
-    local due = C.ls_clock() + LONGEST_SECONDS
-    repeat
-      local value = next_value()
-      if value == nil or ended then return false end
-      if not rawequal(value, codec.drop) then feeder:add(value) end
-    until (feeder.batch and feeder.batch.count >= MOST_RECORDS)
-      or feeder.bytes >= MOST_BYTES
-      or C.ls_clock() > due
-    return true
-  end
-
-  local calling = false
-  scheduler.spawn(function()
-    while not stopping do
-      if C.ls_source_admit(handle) then
-        calling = true
-        local ok, more = xpcall(feed_batch, script.trap)
-        calling = false
-        feeder:flush()
-        if not ok then
-          local text, where = script.untrap(more)
-          job:fail(("%s: the source's function failed:\n  %s"):format(where or node.where, text))
-        end
-        if not ok or not more then return finish(C.LS_EXHAUSTED) end
-        scheduler.pause()
-      else
-        room:wait()
-      end
-    end
-    finish(C.LS_STOPPED)
-  end)
-
-  return handle,
-    function()
-      stopping = true
-      C.ls_source_stop(handle)
-      -- A function that is asleep may be so for long. It is given a moment, for a value in hand.
-      if calling then
-        scheduler.spawn(function()
-          scheduler.sleep(1)
-          finish(C.LS_STOPPED)
-        end)
-      end
-    end
+  scheduler.spawn(function() feeder:run(job) end)
+  return feeder.handle, function() feeder:stop() end
 end
 
 return lua_source

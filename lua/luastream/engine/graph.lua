@@ -111,9 +111,9 @@ local function prepare(job, stage)
   end
 end
 
---- Returns where each source's batches go.
+--- Returns where each source's batches go, by its stage.
 ---@param job luastream.Job
----@return table<luastream.Node, luastream.Emit>
+---@return table<luastream.Stage, luastream.Emit>
 return function(job)
   local heads, branches = {}, {}
   for number = #job.stages, 1, -1 do
@@ -121,7 +121,7 @@ return function(job)
     prepare(job, stage)
     local push = stage.open(branches[stage] and fan_out(branches[stage]) or ending(job, stage))
     if stage.inputs[2] then push = awaiting_all(push, #stage.inputs) end
-    if not stage.inputs[1] then heads[stage.reads] = push end
+    if not stage.inputs[1] then heads[stage] = push end
 
     local routes = 0
     for _, input in ipairs(stage.inputs) do

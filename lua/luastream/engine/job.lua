@@ -1,20 +1,14 @@
 --- A running script, as its first thread sees it: its sources and sinks, and how it ends.
-local batches = require "luastream.engine.batches"
+local Feed = require "luastream.engine.feed"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
-local ffi = require "ffi"
 local log = require "luastream.library.log"
 local scheduler = require "luastream.engine.scheduler"
 local tally = require "luastream.engine.tally"
 local wire = require "luastream.engine.graph"
 
 local C = core.C
-
----@class luastream.RunningSource
----@field handle any `ls_source *`
----@field events luastream.Queue
----@field stop fun()
 
 ---@class luastream.Job
 ---@field stages luastream.Stage[]
@@ -23,9 +17,8 @@ local C = core.C
 ---@field open_ends integer pipelines that have not ended
 ---@field draining boolean
 ---@field failed boolean
----@field private running table<luastream.Node, luastream.RunningSource>
----@field private cut_short table<luastream.Node, true> sources that were not read to their end
----@field private give_up_listeners table<luastream.Stage, fun(serial: number)[]>
+---@field feeds table<luastream.Node, luastream.Feed> by source
+---@field cut_short table<luastream.Node, true> sources that were not read to their end
 ---@field private changed luastream.Condition
 ---@field private stopped_on_message boolean?
 local Job = {}
@@ -40,9 +33,8 @@ function Job.new(stages)
     open_ends = 0,
     draining = false,
     failed = false,
-    running = {},
+    feeds = {},
     cut_short = {},
-    give_up_listeners = {},
     changed = scheduler.condition(),
   }, Job)
 end
@@ -52,8 +44,8 @@ end
 --- Stops the sources, and lets what they have read run to its end.
 function Job:drain()
   self.draining = true
-  for _, source in pairs(self.running) do
-    source.stop()
+  for _, feed in pairs(self.feeds) do
+    feed.stop()
   end
   self.changed:notify()
 end
@@ -62,16 +54,15 @@ end
 --- job has failed; a source with no known end is drained.
 ---@param writer luastream.Writer
 function Job:lose(writer)
-  local endless = false
   for _, stage in ipairs(self.stages) do
     if self.writers[stage.node] == writer then self:satisfy(stage) end
-    endless = endless or (not stage.inputs[1] and not stage.reads.source.replayable)
   end
-  if not endless then return end
-  for node in pairs(self.running) do
-    self.cut_short[node] = true
+  for node in pairs(self.feeds) do
+    if not node.source.replayable then
+      self.cut_short[node] = true
+      self:drain()
+    end
   end
-  self:drain()
 end
 
 ---@param report string
@@ -101,27 +92,18 @@ function Job:reach_end()
   self.changed:notify()
 end
 
----@param stage luastream.Stage
----@return boolean
-local function is_wanted(stage)
-  if stage.satisfied then return false end
-  for _, output in ipairs(stage.outputs) do
-    if is_wanted(output) then return true end
-  end
-  return stage.outputs[1] == nil
-end
-
 --- Notes that a stage wants no more messages, and stops whatever works only for it.
 ---@param stage luastream.Stage
 function Job:satisfy(stage)
-  if stage.satisfied then return end
-  stage.satisfied = true
-  for _, other in ipairs(self.stages) do
-    if not is_wanted(other) then
-      other.unwanted = true
-      local source = not other.inputs[1] and self.running[other.reads]
-      if source then source.stop() end
+  if stage.unwanted then return end
+  stage.unwanted = true
+  if self.feeds[stage.reads] then self.feeds[stage.reads].stop() end
+  for _, input in ipairs(stage.inputs) do
+    local is_wanted = false
+    for _, branch in ipairs(input.outputs) do
+      is_wanted = is_wanted or not branch.unwanted
     end
+    if not is_wanted then self:satisfy(input) end
   end
   self.changed:notify()
 end
@@ -168,114 +150,16 @@ end
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
 function Job:discard(stage, batch)
-  if not is_wanted(stage) and not self.failed then
-    for _, head in ipairs(self.stages) do
-      -- Where another branch reads on, this one drops the rest on purpose.
-      if not head.inputs[1] and stage.sources[head.reads] and is_wanted(head) then
-        return C.ls_batch_settle(batch)
-      end
-    end
-  else
-    for node in pairs(stage.sources) do
-      self.cut_short[node] = true
-    end
+  local on_purpose = stage.unwanted and not self.failed
+  for node in pairs(stage.sources) do
+    -- Where another branch reads on, its messages must still count as done.
+    if on_purpose and not self.feeds[node].head.unwanted then return C.ls_batch_settle(batch) end
+    if not on_purpose then self.cut_short[node] = true end
   end
   C.ls_batch_abandon(batch)
 end
 
--- Verdicts that stages ask about --------------------------------------------------------------------
-
---- Has `listener` told of each message that a handler below `stage` drops or dead-letters.
----@param stage luastream.Stage
----@param listener fun(serial: number)
-function Job:on_give_up(stage, listener)
-  local seen = {}
-  local function register(below)
-    if seen[below] then return end
-    seen[below], self.give_up_listeners[below] = true, self.give_up_listeners[below] or {}
-    table.insert(self.give_up_listeners[below], listener)
-    for _, output in ipairs(below.outputs) do
-      register(output)
-    end
-  end
-  register(stage)
-end
-
----@param handler luastream.Stage
----@param record luastream.Record
-function Job:give_up(handler, record)
-  if not self.give_up_listeners[handler] then return end
-  for _, listener in ipairs(self.give_up_listeners[handler]) do
-    listener(record.serial)
-  end
-end
-
 -- Running -----------------------------------------------------------------------------------------
-
---- Pushes a source's batches, and then its end, into its pipeline.
----@param node luastream.Node
----@param push luastream.Emit
-function Job:pump(node, push)
-  local source, head = self.running[node], self:head_of(node)
-  local event = source.events:pop()
-  while event.kind ~= C.LS_ENDED do
-    if event.kind == C.LS_STALLED then
-      push(batches.marker(C.LS_FLUSH, node.id))
-    else
-      C.ls_source_taken(source.handle)
-      if self:gives_up(head, event.batch) then
-        self:discard(head, event.batch)
-      else
-        push(event.batch)
-      end
-      scheduler.pause()
-    end
-    event = source.events:pop()
-  end
-  if is_wanted(head) then
-    if event.value ~= C.LS_EXHAUSTED and node.source.replayable then self.cut_short[node] = true end
-    if event.value == C.LS_STOPPED_MID_MESSAGE and not self.failed and not self.cut_short[node] then
-      log.warn(
-        ("%s was stopped in the middle of a message, which is not read"):format(node.source.label)
-      )
-    end
-  end
-  push(batches.marker(C.LS_END, node.id))
-end
-
----@param node luastream.Node a source
----@return luastream.Stage
-function Job:head_of(node)
-  for _, stage in ipairs(self.stages) do
-    if stage.reads == node then return stage end
-  end
-  error "a source has no stage"
-end
-
----@param node luastream.Node
----@param push luastream.Emit
-function Job:start_source(node, push)
-  local events = scheduler.queue()
-  local port = scheduler.listen(function(event)
-    if event.kind ~= C.LS_STALLED then
-      return events:push {
-        kind = event.kind,
-        value = event.value,
-        batch = ffi.cast("ls_batch *", event.pointer),
-      }
-    end
-    -- Any pipeline may be the one that holds the budget.
-    for _, source in pairs(self.running) do
-      if source.events:length() == 0 or source.events == events then
-        source.events:push { kind = C.LS_STALLED }
-      end
-    end
-  end)
-  local handle, stop = node.source.connector.start(node, port, self)
-  self.running[node] = { handle = handle, events = events, stop = stop }
-  if self.draining or self:head_of(node).unwanted then stop() end
-  scheduler.spawn(function() self:pump(node, push) end)
-end
 
 --- Closes the sinks. A file is replaced only if all that feeds it was read and nothing failed.
 function Job:close_sinks()
@@ -307,8 +191,11 @@ end
 function Job:run(nodes)
   if connectors.open_sinks(nodes, self) then
     local heads = wire(self)
-    for _, node in ipairs(nodes) do
-      if node.source then self:start_source(node, heads[node]) end
+    for _, stage in ipairs(self.stages) do
+      if heads[stage] then
+        self.feeds[stage.reads] = Feed.start(self, stage, heads[stage])
+        if self.draining or stage.unwanted then self.feeds[stage.reads].stop() end
+      end
     end
     while self.open_ends > 0 do
       self.changed:wait()

@@ -46,7 +46,7 @@ return {
   },
   options = { common.when_option, steps.name_option },
   handler = true,
-  build = function(stage, job)
+  build = function(stage)
     local node, lock = assert(stage.node), scheduler.lock()
 
     local function replace(out, origin, err, route)
@@ -73,7 +73,7 @@ return {
         replace(out, origin, err, route)
       end
       if out.failures == failures_before then tally.add("failed", 1) end
-      if out.count == before then job:give_up(stage, origin) end
+      if out.count == before then common.announce_drop(stage, origin) end
     end
 
     return function(emit)

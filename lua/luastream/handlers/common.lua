@@ -28,6 +28,15 @@ function common.takes(node, err)
   return false
 end
 
+--- Tells the steps above that wait for verdicts that a message will not be delivered.
+---@param stage luastream.Stage
+---@param origin luastream.Record
+function common.announce_drop(stage, origin)
+  for _, listener in ipairs(stage.drop_listeners) do
+    listener(origin.serial)
+  end
+end
+
 --- A stage that gives `handle` each message behind the failures that it takes, once, as it entered
 --- the guarded steps. All other records keep their places in `out`, where `handle` may add its own.
 ---@param node luastream.Node

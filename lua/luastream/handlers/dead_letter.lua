@@ -20,8 +20,11 @@ return {
   },
   handler = true,
   declare = function(node)
-    node.sink =
-      connectors.sink("dead_letter", node.args.address, { append = true, format = "lines" })
+    node.sink = connectors.sink(
+      "dead_letter",
+      node.args.address,
+      { append = true, format = "lines", must_arrive = true }
+    )
   end,
   build = function(stage, job)
     local node, writer = assert(stage.node), job.writers[stage.node]
@@ -37,7 +40,7 @@ return {
       else
         C.ls_batch_add_value(mail[out], origin, C.LS_TEXT, origin.data, origin.length)
       end
-      job:give_up(stage, origin)
+      common.announce_drop(stage, origin)
     end
 
     return function(emit)

@@ -29,8 +29,8 @@ local shared = require "luastream.library.shared"
 --- What a running job adds:
 ---@field open fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit
 ---@field closed boolean? it takes no more messages
----@field satisfied boolean? it wants no more
----@field unwanted boolean? it is satisfied, or all its branches are
+---@field unwanted boolean? it has had enough, or all its branches have
+---@field drop_listeners fun(serial: number)[] told of each message that this handler drops
 
 --- A Lua function may have 60 upvalues, and the generated loop needs up to two for each.
 local MOST_OPERATIONS = 16
@@ -70,6 +70,7 @@ local function group(nodes)
   local stages, stage_of = {}, {}
   local function add(node, inputs, stage)
     stage.number, stage.first, stage.inputs, stage.outputs = #stages + 1, node.id, inputs, {}
+    stage.drop_listeners = {}
     stage.sources = node.source and { [node] = true } or {}
     for _, input in ipairs(inputs) do
       input.outputs[#input.outputs + 1] = stage

@@ -139,6 +139,18 @@ function Deduper:pass_marker(marker)
   self.emit(marker)
 end
 
+---@param stage luastream.Stage
+---@param listener fun(serial: number)
+---@param seen table<luastream.Stage, true>
+local function listen_below(stage, listener, seen)
+  for _, below in ipairs(stage.outputs) do
+    if not seen[below] then
+      seen[below], below.drop_listeners[#below.drop_listeners + 1] = true, listener
+      listen_below(below, listener, seen)
+    end
+  end
+end
+
 ---@type luastream.Step
 return {
   name = "dedupe",
@@ -161,7 +173,7 @@ return {
       waiting_twins = 0,
       changed = scheduler.condition(),
     }, Deduper)
-    job:on_give_up(stage, function(serial) deduper:release(serial) end)
+    listen_below(stage, function(serial) deduper:release(serial) end, {})
     return function(emit, for_retry)
       local pass_marker = for_retry and emit or function(marker) deduper:pass_marker(marker) end
       if not for_retry then deduper.emit = emit end
