@@ -134,7 +134,8 @@ struct ls_record {
   uint8_t kind;
   bool gathered; /* it is the list of its envelope's parts, which fail when it does */
   double line;
-  double serial; /* names the source message among those in flight */
+  double serial;  /* names the source message among those in flight */
+  uint32_t entry; /* tells apart what came of that one and then entered later guarded steps */
   const ls_envelope *envelope;
   const ls_record *origin;   /* as it entered the guarded steps; null if it is that still */
   const ls_failure *failure; /* a failed record keeps its place until a handler takes it */
@@ -156,6 +157,8 @@ typedef struct {
 ls_batch *ls_batch_new(ls_job *job, uint32_t lane);
 /* An empty batch that may point into `parent`, and shares its tickets. */
 ls_batch *ls_batch_derive(ls_batch *parent);
+/* The same, without the tickets that ls_batch_watch added. */
+ls_batch *ls_batch_derive_unwatched(ls_batch *parent);
 /* Adds an owner: the batch must now be settled or abandoned once more. */
 void ls_batch_share(ls_batch *batch);
 /* Makes `batch` hold the tickets of `other`, but none of its memory. */
@@ -273,7 +276,8 @@ bool ls_cursor_put_last(ls_cursor *cursor, bool keep);
 
 /* Changes to a field of the current record, whose parent must be an object there. */
 void ls_cursor_remove(ls_cursor *cursor, uint32_t field);
-void ls_cursor_set_number(ls_cursor *cursor, uint32_t field, double finite);
+/* Returns false for a new number that JSON cannot hold. */
+bool ls_cursor_set_number(ls_cursor *cursor, uint32_t field, double number);
 void ls_cursor_set_string(ls_cursor *cursor, uint32_t field, const char *data, uint32_t length);
 void ls_cursor_set_json(ls_cursor *cursor, uint32_t field, const char *json, uint32_t length);
 

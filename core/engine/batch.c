@@ -18,12 +18,26 @@ ls_batch *ls_batch_new(ls_job *job, uint32_t lane) {
   return &new_body(job ? &job->budget.used : NULL, lane)->head;
 }
 
-ls_batch *ls_batch_derive(ls_batch *parent) {
+static ls_batch *new_child(ls_batch *parent) {
   ls_batch_body *body = new_body(ls_body(parent)->values.meter, parent->lane);
   body->parent = ls_body(parent);
   atomic_fetch_add(&body->parent->references, 1);
-  ls_batch_hold_tickets(&body->head, parent);
   return &body->head;
+}
+
+ls_batch *ls_batch_derive(ls_batch *parent) {
+  ls_batch *child = new_child(parent);
+  ls_batch_hold_tickets(child, parent);
+  return child;
+}
+
+ls_batch *ls_batch_derive_unwatched(ls_batch *parent) {
+  ls_batch *child = new_child(parent);
+  for (size_t i = 0; i < ls_body(parent)->ticket_count; i++) {
+    ls_ticket *ticket = ls_body(parent)->tickets[i];
+    if (ticket->source) ls_batch_attach(child, ls_ticket_hold(ticket));
+  }
+  return child;
 }
 
 static void meter_records(ls_batch_body *body, size_t old_capacity, size_t capacity) {

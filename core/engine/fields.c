@@ -1,5 +1,7 @@
 /* Reads just the fields that a stage uses, and splices its changes into the record's own bytes.
  * The result must equal what the full encoder (lua/encode.c) writes, byte for byte. */
+#include <math.h>
+
 #include "codec/number.h"
 #include "engine/cursor.h"
 
@@ -83,12 +85,14 @@ void ls_cursor_remove(ls_cursor *cursor, uint32_t field) {
   if (node_of(cursor, field)) replace(cursor, field, (ls_slice){0});
 }
 
-void ls_cursor_set_number(ls_cursor *cursor, uint32_t field, double finite) {
+bool ls_cursor_set_number(ls_cursor *cursor, uint32_t field, double number) {
   ls_index *index = &ls_cursor_of(cursor)->index;
   const ls_node *node = node_of(cursor, field);
-  if (node && ls_node_is_number(index->text, node, finite)) return;
-  ls_number_put(&index->scratch, finite);
+  if (node && ls_node_is_number(index->text, node, number)) return true;
+  if (!isfinite(number)) return false;
+  ls_number_put(&index->scratch, number);
   replace(cursor, field, ls_arena_close(&index->scratch));
+  return true;
 }
 
 void ls_cursor_set_string(ls_cursor *cursor, uint32_t field, const char *data, uint32_t length) {

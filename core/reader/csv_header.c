@@ -4,7 +4,7 @@
 #include "codec/scan.h"
 #include "reader/csv_row.h"
 
-enum { SAMPLE_ROWS = 20 };
+enum { SAMPLE_ROWS = 20, SAMPLE_BYTES = 4 << 20 };
 
 typedef struct {
   const char *start;
@@ -109,7 +109,8 @@ bool ls_csv_find_header(ls_framer *framer, ls_slice text, bool last, const char 
   const char *at = text.data;
   const char *end = at + text.length;
   /* Rows too long to sample must not hold the file up for ever. */
-  last = last || framer->cut_off || text.length > framer->options->max_message;
+  last =
+      last || framer->cut_off || text.length > LS_MIN(framer->options->max_message, SAMPLE_BYTES);
   char separators[] = ",;\t|";
   if (framer->options->separator) strcpy(separators, (char[]){framer->options->separator, '\0'});
 

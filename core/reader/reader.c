@@ -30,12 +30,12 @@ struct ls_reader {
 
   level stack[MOST_PACKINGS + 2]; /* a file, what unpacks it, and a change of encoding */
   unsigned depth;
-  enum { BETWEEN, OPENED, FRAMING, FRAMING_LAST } state; /* of the content on top */
-  ls_arena entry;                                        /* its name, as the open piece */
+  enum { BETWEEN, OPENED, FRAMING } state; /* of the content on top */
+  ls_arena entry;                          /* its name, as the open piece */
 
   ls_framer framer;
-  ls_arena carried; /* the open piece is text that the previous batch left unframed */
-  bool was_full;    /* that text may hold whole records */
+  ls_slice unread;  /* text that an earlier batch left unframed, to be read again */
+  ls_arena carried; /* which holds it */
   size_t read_size;
 };
 
@@ -141,6 +141,7 @@ static void end_on_stop(ls_reader *reader) {
                     ls_arena_open_length(pending_of(reader)) > 0;
   reader->outcome = holds_text ? LS_STOPPED_MID_MESSAGE : LS_STOPPED;
   ls_arena_discard(pending_of(reader));
+  reader->unread.length = 0;
   reader->state = BETWEEN;
   reader->next_path = reader->path_count;
   pop_to(reader, 0);
@@ -243,11 +244,21 @@ static void unpack(ls_reader *reader) {
 /* Whether a read could block for long. */
 static bool would_wait(ls_reader *reader, int milliseconds) {
   if (reader->depth == 0 || !ls_file_is_live(reader->stack[0].stream)) return false;
+  if (reader->unread.length > 0) return false;
   for (unsigned i = 0; i < reader->depth; i++) {
     const ls_stream *stream = reader->stack[i].stream;
     if (stream->ahead_start < stream->ahead_end) return false;
   }
   return !ls_file_is_ready(reader->stack[0].stream, milliseconds);
+}
+
+static ssize_t read_text(ls_reader *reader, char *into, size_t room) {
+  ls_slice *unread = &reader->unread;
+  if (unread->length == 0) return ls_stream_read(top(reader), into, room);
+  uint32_t count = (uint32_t)LS_MIN(room, unread->length);
+  memcpy(into, unread->data, count);
+  *unread = (ls_slice){unread->data + count, unread->length - count};
+  return count;
 }
 
 /* Reads about `room` bytes, and returns as the last read did. A message that outgrows a batch is
@@ -261,7 +272,7 @@ static ssize_t read_more(ls_reader *reader, size_t room) {
   ssize_t count;
   do {
     size_t wanted = goal - ls_arena_open_length(pending);
-    count = ls_stream_read(top(reader), ls_arena_reserve(pending, wanted), wanted);
+    count = read_text(reader, ls_arena_reserve(pending, wanted), wanted);
     if (count > 0) pending->next += count;
   } while (count > 0 && ls_arena_open_length(pending) + SMALLEST_READ / 2 < goal &&
            !would_wait(reader, (int)(had >> 18)));
@@ -269,25 +280,20 @@ static ssize_t read_more(ls_reader *reader, size_t room) {
 }
 
 /* Returns how much text it used up. */
-static size_t frame_pending(ls_reader *reader, bool last) {
+static size_t frame_more(ls_reader *reader, size_t room) {
+  ssize_t count = read_more(reader, room);
   ls_arena *pending = pending_of(reader);
   *ls_arena_reserve(pending, 1) = '\0';
   ls_slice text = {pending->open, (uint32_t)ls_arena_open_length(pending)};
-  size_t used = reader->framer.frame(&reader->framer, text, last);
+  reader->framer.cut_off = count < 0;
+  size_t used = reader->framer.frame(&reader->framer, text, count == 0);
   pending->open += used;
-  if (last && !ls_framer_is_full(&reader->framer)) {
+  if (ls_framer_is_full(&reader->framer)) return used;
+  if (count < 0) give_up(reader);
+  if (count == 0) {
     ls_arena_close(pending); /* so that a newline follows the last record */
     reader->state = BETWEEN;
   }
-  return used;
-}
-
-static size_t frame_more(ls_reader *reader, size_t room) {
-  ssize_t count = reader->state == FRAMING ? read_more(reader, room) : 0;
-  if (count == 0) reader->state = FRAMING_LAST;
-  reader->framer.cut_off = count < 0;
-  size_t used = frame_pending(reader, count == 0);
-  if (count < 0 && !ls_framer_is_full(&reader->framer)) give_up(reader);
   return used;
 }
 
@@ -295,19 +301,22 @@ static ls_batch *begin_batch(ls_reader *reader) {
   ls_batch *batch = reader->parent ? ls_batch_derive(reader->parent) : ls_batch_new(reader->job, 0);
   reader->framer.batch = batch;
   if (!reader->parent) reader->envelope.time = ls_now();
-  size_t carried = ls_arena_open_length(&reader->carried);
-  pending_of(reader)->first_size = carried + reader->read_size + SMALLEST_READ;
-  if (carried > 0) ls_arena_put(pending_of(reader), reader->carried.open, carried);
-  ls_arena_reset(&reader->carried);
-  if (reader->state >= FRAMING) stamp(reader);
+  pending_of(reader)->first_size = reader->read_size + SMALLEST_READ;
+  if (reader->state == FRAMING) stamp(reader);
   return batch;
 }
 
+/* Gives back what is not framed. If more is unread, that is where it came from. */
 static ls_batch *end_batch(ls_reader *reader) {
   ls_arena *pending = pending_of(reader);
-  size_t unframed = ls_arena_open_length(pending);
-  if (unframed > 0) ls_arena_put(&reader->carried, pending->open, unframed);
-  reader->was_full = ls_framer_is_full(&reader->framer);
+  ls_slice unframed = {pending->open, (uint32_t)ls_arena_open_length(pending)};
+  ls_slice *unread = &reader->unread;
+  if (unread->length > 0) {
+    *unread = (ls_slice){unread->data - unframed.length, unread->length + unframed.length};
+  } else {
+    ls_arena_reset(&reader->carried);
+    *unread = ls_arena_copy(&reader->carried, unframed);
+  }
   return reader->framer.batch;
 }
 
@@ -327,7 +336,7 @@ static bool must_stop(ls_reader *reader) {
 ls_batch *ls_reader_next(ls_reader *reader) {
   ls_batch *batch = begin_batch(reader);
   double first_line = reader->framer.model.line;
-  size_t used = reader->was_full && reader->state == FRAMING ? frame_pending(reader, false) : 0;
+  size_t used = 0;
   for (bool more = true; more && !ls_framer_is_full(&reader->framer);) {
     size_t room = reader->read_size - LS_MIN(used, reader->read_size);
     if (batch->count > 0 && (room < SMALLEST_READ / 2 || would_wait(reader, 0))) break;

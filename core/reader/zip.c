@@ -72,6 +72,11 @@ static void check_end(zip_stream *zip) {
   }
 }
 
+static bool has_content(struct archive_entry *entry) {
+  bool is_empty = archive_entry_size_is_set(entry) && archive_entry_size(entry) == 0;
+  return archive_entry_filetype(entry) == AE_IFREG && !is_empty;
+}
+
 static const char *next_entry(ls_stream *stream) {
   zip_stream *zip = (zip_stream *)stream;
   int status = zip->opened ? ARCHIVE_OK : archive_read_open(zip->archive, zip, NULL, supply, NULL);
@@ -83,7 +88,7 @@ static const char *next_entry(ls_stream *stream) {
       check_end(zip);
       return NULL;
     }
-    if (status >= ARCHIVE_WARN && archive_entry_filetype(entry) == AE_IFREG) {
+    if (status >= ARCHIVE_WARN && has_content(entry)) {
       const char *name = archive_entry_pathname(entry);
       if (!name || strcmp(name, "[Content_Types].xml") != 0) return name ? name : "?";
       ls_stream_fail(stream, "this is a Microsoft Office file; save it as CSV");

@@ -97,6 +97,16 @@ describe("CSV input", function()
     )
   end)
 
+  it(
+    "reads every row after a huge cell, or after a quote that another separator would open",
+    function()
+      for _, row in ipairs { '1,x;"y', '1,"' .. ("x"):rep(3e6) .. '"' } do
+        box:write("in.csv", "a,b\n" .. row .. "\n" .. ("2,3\n"):rep(1.2e6))
+        assert.equal("1200001\n", box:output "luastream -e '' in.csv | wc -l")
+      end
+    end
+  )
+
   it("reads many batches, and fails only a row over the limit", function()
     box:write("in.csv", "a,b\n" .. ('1,"x\ny"\n'):rep(1e5) .. "2," .. ("z"):rep(2e6) .. "\n3,4\n")
     local rows, letters = box:messages("in.csv", "{}", 'ls.configure { max_message = "1MB" }')

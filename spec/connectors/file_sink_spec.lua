@@ -25,7 +25,7 @@ describe("a file sink", function()
   end)
 
   it("appends after an unfinished line, and never where that could not be read", function()
-    box:output "printf 7 | gzip >open.gz; seq 99 | gzip | head -c 30 >cut.gz; echo 1 >plain.gz; echo 1 | iconv -t UTF-16 >wide"
+    box:output "printf 7 | gzip >open.gz; seq 99 | gzip | head -c 30 >cut.gz; echo 1 >plain.gz; echo 1 | iconv -f UTF-8 -t UTF-16 >wide"
     box:lines 'ls.from({ 1 }):to("open.gz", { append = true })'
     assert.equal("7\n1\n", box:output "gzip -dc open.gz")
     for name, cause in pairs {

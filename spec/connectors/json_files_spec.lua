@@ -34,7 +34,7 @@ describe("JSON input", function()
 
   it("may be UTF-16 with its mark, or in a given encoding", function()
     box:write("clean", table.concat(CLEAN, "\n"))
-    box:output "iconv -t UTF-16 clean >wide; iconv -t windows-1252 clean >latin"
+    box:output "iconv -f UTF-8 -t UTF-16 clean >wide; iconv -f UTF-8 -t windows-1252 clean >latin"
     assert.same(CLEAN, (box:messages "wide"))
     assert.same(CLEAN, (box:messages("latin", '{ encoding = "windows-1252" }')))
     local messages, letters = box:messages "latin"

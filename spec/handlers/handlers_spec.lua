@@ -130,6 +130,27 @@ describe("retry", function()
     assert.same({ "11", "12", "13", "-20", "23" }, lines)
   end)
 
+  it("and the other handlers take a message once, however many batches its results fill", function()
+    box:numbered("in", 12000)
+    local steps = [[ls.from({ io.open("in"):read("*a") }):unarchive()
+      :map(function(doc, msg) assert(doc.n % 500 ~= 1 or msg.attempt == 2) return doc.n end)]]
+    assert.equal(
+      box:output "seq 12000",
+      table.concat(box:lines(steps .. ':retry({ delay = 0 }):to("-")'), "\n") .. "\n"
+    )
+    assert.equal(
+      12000 - 24 + 1,
+      #box:lines(steps .. ':catch(function() return "caught" end):to("-")')
+    )
+  end)
+
+  it("lets no more through take than it should", function()
+    local lines =
+      box:lines [[ls.from({ 1, 2 }):flat_map(function(n, msg) assert(n > 1 or msg.attempt == 2) return { n, n, n } end)
+      :take(2):retry({ delay = 0 }):to("-")]]
+    assert.same({ "1", "2" }, lines)
+  end)
+
   it(
     "does not count a message twice in take",
     function()

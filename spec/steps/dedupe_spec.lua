@@ -52,6 +52,24 @@ describe("dedupe", function()
     assert.same({ "1", "2" }, lines)
   end)
 
+  it("gives each key once when the step above it is retried", function()
+    box:numbered("in", 6000)
+    local rest = [[:map(function(n, msg) assert(n % 97 ~= 2 or msg.attempt == 2) return n end)
+      :dedupe(ls.cache("memory:"), function(n) return n % 5000 end):retry({ delay = 0 }):to("-")]]
+    for _, steps in ipairs {
+      ":map(function(doc) return doc.n end)",
+      ":flat_map(function(doc) return { doc.n * 2, doc.n * 2 + 1 } end)",
+      ":batch({ count = 7 }):flat_map(function(l) for i, doc in ipairs(l) do l[i] = doc.n end return l end)",
+    } do
+      local lines, keys = box:lines('ls.from("in")' .. steps .. rest), {}
+      for _, line in ipairs(lines) do
+        assert(not keys[line % 5000], steps)
+        keys[line % 5000] = true
+      end
+      assert.equal(5000, #lines, steps)
+    end
+  end)
+
   it("remembers a key only once the sink has it", function()
     local result = box:run [[local cache, asked = ls.cache("memory:"), false
       ls.from({ "k" }):dedupe(cache, function(doc) return doc end):hold_until(function() return ls.now() + 0.5 end):to("/dev/null")

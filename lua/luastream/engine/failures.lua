@@ -20,10 +20,7 @@ local KINDS = {
   [C.LS_REFUSED] = "sink",
 }
 
-local failures = {
-  --- How many ways through merges one handler can tell apart.
-  MOST_ROUTES = 512,
-}
+local failures = {}
 
 local draft = ffi.new "ls_failure" --[[@as any]]
 --- Keeps the strings that the draft points to.
@@ -97,41 +94,6 @@ end
 function failures.is_final(record, stage)
   if record.failure == nil then return false end
   return not stage.caught and not (stage.retried and record.failure.kind ~= C.LS_DECODE)
-end
-
---- The record as it entered the guarded steps.
----@param record luastream.Record
----@return luastream.Record
-local function origin_of(record) return record.origin ~= nil and record.origin or record end
-
---- Equal for the records that came of one message by one way.
----@param record luastream.Record
----@param route? integer
----@return number
-function failures.family(record, route)
-  -- No two records overlap, so an address has a record's size of room after it for the route.
-  local address = tonumber(ffi.cast("intptr_t", origin_of(record))) --[[@as number]]
-  return address + ((route or 0) + record.route) / 16
-end
-
---- Lists each message that a failed record stands for, as it entered the guarded steps: itself, or
---- each part of a batch. One that is in `seen` is passed over, and the others are added to it.
----@param record luastream.Record
----@param seen table<number, true>
----@param found? { record: luastream.Record, route: integer }[]
----@param route? integer
----@return { record: luastream.Record, route: integer }[] found
-function failures.origins(record, seen, found, route)
-  local family, origin = failures.family(record, route), origin_of(record)
-  found, route = found or {}, (route or 0) + record.route
-  if seen[family] then return found end
-  seen[family] = true
-  if not origin.gathered then found[#found + 1] = { record = origin, route = route } end
-  for i = 0, origin.gathered and origin.envelope.part_count - 1 or -1 do
-    local part = origin.envelope.parts + i
-    if part.failure == nil then failures.origins(part, seen, found, route) end
-  end
-  return found
 end
 
 return failures

@@ -62,13 +62,16 @@ local function awaiting_all(emit, inputs)
   end
 end
 
+local entries = 0
+
 --- After a run of handlers, a message is what the next run will get.
 ---@param out luastream.Batch
 ---@param record luastream.Record
 local function enter_afresh(out, record)
   local entered = C.ls_batch_add(out, record)
   if record.failure ~= nil then return end
-  entered.origin, entered.route, entered.gathered = nil, 0, false
+  entries = entries % 2 ^ 31 + 1
+  entered.origin, entered.route, entered.gathered, entered.entry = nil, 0, false, entries
   if record.envelope.attempt > 1 then
     local envelope = C.ls_batch_envelope(out, record.envelope)
     envelope.attempt, envelope.passed, entered.envelope = 1, 0, envelope

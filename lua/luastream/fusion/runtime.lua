@@ -50,9 +50,8 @@ end
 ---@return string?
 function runtime.store(cursor, field, value, path, depth)
   local kind = type(value)
-  if kind == "number" and value - value == 0 then
-    C.ls_cursor_set_number(cursor, field, value)
-  elseif kind == "string" and #value <= cursor.max_message then
+  if kind == "number" and C.ls_cursor_set_number(cursor, field, value) then return nil end
+  if kind == "string" and #value <= cursor.max_message then
     C.ls_cursor_set_string(cursor, field, value, #value)
   elseif kind == "nil" then
     C.ls_cursor_remove(cursor, field)

@@ -2,6 +2,7 @@
 local C = require("luastream.core").C
 local failures = require "luastream.engine.failures"
 local log = require "luastream.library.log"
+local origins = require "luastream.engine.origins"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 
@@ -44,20 +45,32 @@ end
 ---@param handle fun(out: luastream.Batch, origin: luastream.Record, err: luastream.Error, failed: luastream.Record, route: integer)
 ---@return luastream.Emit
 function common.taking(node, emit, handle)
+  -- The results of one message may fill several batches, so the latest that failed are remembered.
+  local earlier = {}
   return function(batch)
     if batch.failures == 0 then return emit(batch) end
-    local out, seen = C.ls_batch_derive(batch), {}
+    local out, families, taken, before = C.ls_batch_derive(batch), {}, {}, earlier
+    earlier = taken
+
+    local function take(record, err)
+      local family = origins.family(record)
+      for _, origin in ipairs(families[family] and {} or origins.of(record)) do
+        if origins.add(taken, origin) and not origins.has(before, origin) then
+          handle(out, origin.record, err, record, origin.route)
+        end
+      end
+      families[family] = true
+    end
+
     for i = 0, batch.count - 1 do
       local record = batch.records + i
       local err = record.failure ~= nil and failures.error_of(record)
       if not err or not common.takes(node, err) then
         C.ls_batch_add(out, record)
-      elseif record.origin == nil and not record.gathered then -- the usual case: it is its own origin
+      elseif record.origin == nil and not record.gathered then -- it is its own origin
         handle(out, record, err, record, record.route)
       else
-        for _, origin in ipairs(failures.origins(record, seen)) do
-          handle(out, origin.record, err, record, origin.route)
-        end
+        take(record, err)
       end
     end
     C.ls_batch_settle(batch)

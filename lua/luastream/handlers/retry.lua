@@ -3,6 +3,7 @@ local Window = require "luastream.engine.window"
 local batches = require "luastream.engine.batches"
 local common = require "luastream.handlers.common"
 local failures = require "luastream.engine.failures"
+local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 
@@ -32,30 +33,32 @@ local function guards(stage, record)
   return false
 end
 
---- The messages of a batch to run again, and the families of records that they replace.
+--- The messages of a batch to run again, as slots and as a set.
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
----@return luastream.RetrySlot[], table<number, true>
+---@return luastream.RetrySlot[], luastream.OriginSet
 local function choose(stage, batch)
-  local slots, replaced, seen = {}, {}, {}
+  local slots, chosen, families = {}, {}, {}
   for i = 0, batch.failures > 0 and batch.count - 1 or -1 do
     local record = batch.records + i
     local failure = record.failure
     if
       failure ~= nil
       and failure.kind ~= C.LS_DECODE
+      and not families[origins.family(record)]
       and guards(stage, record)
       and common.takes(stage.node, failures.error_of(record))
     then
-      replaced[failures.family(record)] = true
-      for _, origin in ipairs(failures.origins(record, seen)) do
+      families[origins.family(record)] = true
+      for _, origin in ipairs(origins.of(record)) do
         local failed_at = math.max(failure.step, origin.record.envelope.passed)
-        slots[#slots + 1] =
+        local slot =
           { origin = origin.record, route = origin.route, position = i, failed_at = failed_at }
+        slots[#slots + 1] = origins.add(chosen, origin) and slot or nil
       end
     end
   end
-  return slots, replaced
+  return slots, chosen
 end
 
 --- The stages that a slot runs again.
@@ -112,6 +115,9 @@ local function run_again(stage, batch, slots)
       local envelope = C.ls_batch_envelope(input, origin.envelope)
       envelope.attempt, envelope.retry_slot, envelope.passed =
         envelope.attempt + 1, first, model.failed_at
+      for _, guarded in ipairs(stage.routes[model.route + 1]) do
+        if guarded.withdraw then guarded.withdraw(origin.serial) end
+      end
       record.envelope, record.route, first = envelope, model.route, first + 1
     end
     run_through(stages_for(stage, model), input, results)
@@ -123,14 +129,13 @@ end
 ---@param batch luastream.Batch
 ---@param results luastream.Batch
 ---@param slots luastream.RetrySlot[]
----@param replaced table<number, true>
+---@param chosen luastream.OriginSet
 ---@return luastream.Batch
-local function put_in_place(batch, results, slots, replaced)
+local function put_in_place(batch, results, slots, chosen)
+  local is_replaced = origins.covered_by(chosen)
   local out, next_result = C.ls_batch_derive(results), 0
   for i = 0, batch.count - 1 do
-    if not replaced[failures.family(batch.records + i)] then
-      C.ls_batch_add(out, batch.records + i)
-    end
+    if not is_replaced(batch.records + i) then C.ls_batch_add(out, batch.records + i) end
     while next_result < results.count do
       local result = results.records + next_result
       if slots[result.envelope.retry_slot].position > i then break end
@@ -148,18 +153,34 @@ end
 ---@param job luastream.Job
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
+---@param slots luastream.RetrySlot[] for the first retry
+---@param chosen luastream.OriginSet
 ---@return luastream.Batch?
-local function persist(job, stage, batch)
+local function persist(job, stage, batch, slots, chosen)
   local args = stage.node.args
-  for retry = 0, args.attempts - 2 do
-    local slots, replaced = choose(stage, batch)
-    if not slots[1] then break end
-    if not job:wait(stage, batch, args.delay * args.backoff ^ retry) then
+  for attempt = 2, args.attempts do
+    if not job:wait(stage, batch, args.delay * args.backoff ^ (attempt - 2)) then
       return job:discard(stage, batch)
     end
-    batch = put_in_place(batch, run_again(stage, batch, slots), slots, replaced)
+    batch = put_in_place(batch, run_again(stage, batch, slots), slots, chosen)
+    if attempt == args.attempts then break end
+    slots, chosen = choose(stage, batch)
+    if not slots[1] then break end
   end
   return batch
+end
+
+--- Takes over a batch, and returns it without the results that a retry already makes again: those of
+--- one message may fill several batches. Also says whether there were any.
+---@param batch luastream.Batch
+---@param chosen luastream.OriginSet
+---@return luastream.Batch, boolean
+local function without_replaced(batch, chosen)
+  local is_replaced, count = origins.covered_by(chosen), batch.count
+  local rest = batches.map(batch, function(out, record)
+    if not is_replaced(record) then C.ls_batch_add(out, record) end
+  end)
+  return rest, rest.count < count
 end
 
 ---@type luastream.Step
@@ -188,12 +209,25 @@ return {
         batches.pass_on(emit, batch)
       end
       local window = Window.new(finish, BATCHES_WAITING)
+      ---@type table<integer, luastream.OriginSet?> by lane: what the latest retry there runs again
+      local latest = {}
       return function(batch)
-        if batch.failures == 0 then return window:pass(batch) end
-        if not overlaps then return finish(persist(job, stage, batch)) end
+        local lane = batch.lane
+        if latest[lane] and batch.mark == C.LS_DATA then
+          local had_any
+          batch, had_any = without_replaced(batch, latest[lane])
+          if not had_any then latest[lane] = nil end
+        end
+        if batch.failures == 0 or stage.node.args.attempts == 1 then return window:pass(batch) end
+        local slots, chosen = choose(stage, batch)
+        if not slots[1] then return window:pass(batch) end
+        latest[lane] = chosen
+        if not overlaps then return finish(persist(job, stage, batch, slots, chosen)) end
         local outcome = scheduler.queue()
-        scheduler.spawn(function() outcome:push(persist(job, stage, batch) or false) end)
-        window:add(batch.lane, function() finish(outcome:pop()) end)
+        scheduler.spawn(
+          function() outcome:push(persist(job, stage, batch, slots, chosen) or false) end
+        )
+        window:add(lane, function() finish(outcome:pop()) end)
       end
     end
   end,

@@ -1,8 +1,8 @@
 --- Turns the plan into stages. Every thread comes to the same ones, whatever the number of threads.
 local Loop = require "luastream.fusion.loop"
 local bytecode = require "luastream.fusion.bytecode"
-local failures = require "luastream.engine.failures"
 local operation = require "luastream.fusion.operation"
+local origins = require "luastream.engine.origins"
 local script = require "luastream.script"
 local shared = require "luastream.library.shared"
 
@@ -30,6 +30,7 @@ local shared = require "luastream.library.shared"
 ---@field open fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit
 ---@field closed boolean? it takes no more messages
 ---@field unwanted boolean? it has had enough, or all its branches have
+---@field withdraw fun(serial: number)? told of each message whose results a retry replaces
 ---@field drop_listeners fun(serial: number)[] told of each message that this handler drops
 
 --- A Lua function may have 60 upvalues, and the generated loop needs up to two for each.
@@ -117,11 +118,11 @@ local function routes_to(stage)
         or table.move({ stage }, 1, 1, #route + 1, { unpack(route) })
     end
   end
-  if #routes > failures.MOST_ROUTES then
+  if #routes > origins.MOST_ROUTES then
     script.fail_at(
       stage.node.where,
       "a retry can guard at most %d merged streams",
-      failures.MOST_ROUTES
+      origins.MOST_ROUTES
     )
   end
   return routes

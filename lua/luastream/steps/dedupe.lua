@@ -2,20 +2,22 @@ local C = require("luastream.core").C
 local Cache = require "luastream.library.cache"
 local batches = require "luastream.engine.batches"
 local common = require "luastream.steps.common"
-local failures = require "luastream.engine.failures"
 local fused_stage = require "luastream.engine.fused_stage"
 local key = require "luastream.key"
+local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
+
+local FLUSH_SECONDS = 0.1
 
 --- A key whose message is on its way.
 ---@class luastream.Claim
 ---@field key string
 ---@field serial number
----@field family number|false
----@field attempt integer the latest that was let through
+---@field family number?
+---@field withdrawn boolean? a retry has taken its message back, and may bring it again
 ---@field piece luastream.Piece
----@field twins { batch: luastream.Batch, position: integer }[]? each with a share in its batch
+---@field twins luastream.Batch[]? each holds one
 ---@field sibling luastream.Claim? another of the same source message
 
 --- Records that leave together, and get their verdict together.
@@ -28,7 +30,7 @@ local schema = require "luastream.schema"
 ---@field cache luastream.Cache
 ---@field by_key table<string, luastream.Claim>
 ---@field by_serial table<number, luastream.Claim>
----@field waiting_twins integer
+---@field open integer pieces without a verdict, and twins that wait
 ---@field changed luastream.Condition
 ---@field emit luastream.Emit? the graph's own, which outlasts those of retries
 local Deduper = {}
@@ -40,19 +42,13 @@ Deduper.__index = Deduper
 function Deduper:resolve(claim, delivered)
   if self.by_key[claim.key] ~= claim then return end
   self.by_key[claim.key] = nil
-  if delivered then self.cache:set(claim.key, true) end
+  if delivered and not claim.withdrawn then self.cache:set(claim.key, true) end
   if not claim.twins then return end
   scheduler.spawn(function()
     for _, twin in ipairs(claim.twins) do
-      self:admit(
-        twin.batch,
-        { [twin.position] = claim.key },
-        self.emit,
-        twin.position,
-        twin.position
-      )
+      self:admit(twin, { [0] = claim.key }, self.emit)
     end
-    self.waiting_twins = self.waiting_twins - #claim.twins
+    self.open = self.open - #claim.twins
     self.changed:notify()
   end)
 end
@@ -60,81 +56,96 @@ end
 ---@param piece luastream.Piece
 ---@param emit luastream.Emit
 function Deduper:send(piece, emit)
-  local port
-  port = scheduler.listen(function(event)
-    scheduler.close(port)
-    for _, claim in ipairs(piece.claims) do
-      self:resolve(claim, event.value == 1)
-      if self.by_serial[claim.serial] == claim then self.by_serial[claim.serial] = nil end
-    end
-  end)
-  C.ls_batch_watch(piece.batch, port)
+  if piece.claims[1] then
+    local port
+    port = scheduler.listen(function(event)
+      scheduler.close(port)
+      for _, claim in ipairs(piece.claims) do
+        self:resolve(claim, event.value == 1)
+        if self.by_serial[claim.serial] == claim then self.by_serial[claim.serial] = nil end
+      end
+      self.open = self.open - 1
+      self.changed:notify()
+    end)
+    self.open = self.open + 1
+    C.ls_batch_watch(piece.batch, port)
+  end
   batches.pass_on(emit, piece.batch)
 end
 
---- Takes over `batch`, and lets through those of its records `first` to `last` that are new.
+---@param piece luastream.Piece
+---@param name string
+---@param record luastream.Record
+function Deduper:claim(piece, name, record)
+  local claim = { key = name, serial = record.serial, piece = piece }
+  self.by_key[name], piece.claims[#piece.claims + 1] = claim, claim
+  if not self.stage.guarded then return end
+  claim.family, claim.sibling = origins.family(record), self.by_serial[record.serial]
+  self.by_serial[record.serial] = claim
+end
+
+--- Sets a twin aside. It holds its source's ticket but no watch, which may be the very one that it
+--- waits for.
+---@param claim luastream.Claim
+---@param batch luastream.Batch
+---@param record luastream.Record
+function Deduper:park(claim, batch, record)
+  local twin = C.ls_batch_derive_unwatched(batch)
+  C.ls_batch_add(twin, record)
+  claim.twins, self.open = claim.twins or {}, self.open + 1
+  claim.twins[#claim.twins + 1] = twin
+end
+
+--- Takes over `batch`, and lets through those of its records that are new.
 ---@param batch luastream.Batch
 ---@param keys table<integer, string?>
 ---@param emit luastream.Emit
----@param first integer
----@param last integer
-function Deduper:admit(batch, keys, emit, first, last)
-  local guarded, piece = self.stage.guarded, { batch = C.ls_batch_derive(batch), claims = {} }
-  for i = first, last do
+function Deduper:admit(batch, keys, emit)
+  local piece = { batch = C.ls_batch_derive(batch), claims = {} }
+  for i = 0, batch.count - 1 do
     local record = batch.records + i
     local name = record.failure == nil and keys[i]
     local claim = name and self.by_key[name]
-    -- Twins made of one message share its fate. A retry replaces what its claim stands for.
-    local is_again = claim
-      and guarded
-      and (claim.family == failures.family(record) or record.envelope.passed > self.stage.last)
-    -- The first one goes ahead, so that if it fails at once its twin follows it in order.
-    if claim and claim.piece == piece and guarded and not is_again then
+    -- With no handler the first is delivered or read again, and twins of one message share its fate.
+    local must_wait = claim and self.stage.guarded and claim.family ~= origins.family(record)
+    -- The first goes ahead, so that if it fails at once its twin follows it in order.
+    if claim and must_wait and claim.piece == piece then
       self:send(piece, emit)
       piece, claim = { batch = C.ls_batch_derive(batch), claims = {} }, self.by_key[name]
     end
     if not name then
       C.ls_batch_add(piece.batch, record)
-    elseif claim and is_again then
-      if record.envelope.attempt > claim.attempt then C.ls_batch_add(piece.batch, record) end
-      claim.attempt = math.max(claim.attempt, record.envelope.attempt)
-    elseif not claim and self.cache:get(name) == nil then
-      claim = {
-        key = name,
-        serial = record.serial,
-        family = guarded and failures.family(record),
-        attempt = record.envelope.attempt,
-        piece = piece,
-        sibling = self.by_serial[record.serial],
-      }
-      self.by_key[name], piece.claims[#piece.claims + 1] = claim, claim
-      self.by_serial[record.serial] = guarded and claim or nil
+    elseif claim and claim.withdrawn and record.envelope.attempt > 1 then
+      claim.withdrawn, claim.family = false, origins.family(record)
       C.ls_batch_add(piece.batch, record)
-    elseif claim and guarded then -- with no handler, the first is delivered or read again
-      C.ls_batch_share(batch)
-      claim.twins, self.waiting_twins = claim.twins or {}, self.waiting_twins + 1
-      claim.twins[#claim.twins + 1] = { batch = batch, position = i }
+    elseif claim and must_wait then
+      self:park(claim, batch, record)
+    elseif not claim and self.cache:get(name) == nil then
+      self:claim(piece, name, record)
+      C.ls_batch_add(piece.batch, record)
     end
   end
   C.ls_batch_settle(batch)
   self:send(piece, emit)
 end
 
----@param serial number a source message that a handler has dropped or dead-lettered
-function Deduper:release(serial)
+--- Visits the claims that came of one source message.
+---@param serial number
+---@param visit fun(claim: luastream.Claim)
+function Deduper:each_claim(serial, visit)
   local claim = self.by_serial[serial]
   while claim do
-    self:resolve(claim, false)
+    visit(claim)
     claim = claim.sibling
   end
 end
 
---- The end waits for twins, whose first ones may be waiting for a flush.
+--- The end waits for every verdict, since a twin may yet have to follow. Those may need a flush.
 ---@param marker luastream.Batch
 function Deduper:pass_marker(marker)
-  while marker.mark == C.LS_END and self.waiting_twins > 0 do
+  while marker.mark == C.LS_END and self.stage.guarded and self.open > 0 do
     self.emit(batches.marker(C.LS_FLUSH, marker.lane))
-    if self.waiting_twins > 0 then self.changed:wait(0.1) end
+    if self.open > 0 then self.changed:wait(FLUSH_SECONDS) end
   end
   self.emit(marker)
 end
@@ -170,10 +181,13 @@ return {
       cache = stage.node.args.cache,
       by_key = {},
       by_serial = {},
-      waiting_twins = 0,
+      open = 0,
       changed = scheduler.condition(),
     }, Deduper)
-    listen_below(stage, function(serial) deduper:release(serial) end, {})
+    local function release(claim) deduper:resolve(claim, false) end
+    local function withdraw(claim) claim.withdrawn = true end
+    listen_below(stage, function(serial) deduper:each_claim(serial, release) end, {})
+    function stage.withdraw(serial) deduper:each_claim(serial, withdraw) end
     return function(emit, for_retry)
       local pass_marker = for_retry and emit or function(marker) deduper:pass_marker(marker) end
       if not for_retry then deduper.emit = emit end
@@ -181,7 +195,7 @@ return {
         job,
         stage,
         pass_marker,
-        function(out, keys) deduper:admit(out, keys, emit, 0, out.count - 1) end
+        function(out, keys) deduper:admit(out, keys, emit) end
       )
     end
   end,

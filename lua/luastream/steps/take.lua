@@ -11,12 +11,33 @@ return {
   build = function(stage, job)
     local left = stage.node.args.n
     if left == 0 then job:satisfy(stage) end
+    --- Under a retry: how many of those taken came of each source message. It may pass as many again.
+    local shares = {}
+
+    local function for_a_retry(emit)
+      local used = {}
+      return batches.per_record(emit, function(out, record)
+        local serial = record.serial
+        if not failures.is_final(record, stage) then used[serial] = (used[serial] or 0) + 1 end
+        if (used[serial] or 0) > (shares[serial] or 1) then
+          if left == 0 then return end
+          left, shares[serial] = left - 1, used[serial]
+        end
+        C.ls_batch_add(out, record)
+      end)
+    end
+
+    local function count(record)
+      left = left - 1
+      if stage.retried then shares[record.serial] = (shares[record.serial] or 0) + 1 end
+    end
+
     return function(emit, for_retry)
-      if for_retry then return emit end
+      if for_retry then return for_a_retry(emit) end
       return function(batch)
         local stop = 0
         while stop < batch.count and left > 0 do
-          if not failures.is_final(batch.records + stop, stage) then left = left - 1 end
+          if not failures.is_final(batch.records + stop, stage) then count(batch.records + stop) end
           stop = stop + 1
         end
         if left == 0 then job:satisfy(stage) end
