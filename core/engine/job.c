@@ -105,17 +105,17 @@ const char *ls_job_shared_name(ls_job *job, const ls_kind *kind, uint32_t n) {
   return name;
 }
 
-/* Each kind of thread ends before what it sends to is freed. */
+/* Each kind of thread ends before what it uses or sends to is freed. */
 void ls_job_free(ls_job *job) {
   for (ls_worker *worker = job->workers; worker; worker = worker->older) {
     uv_thread_join(&worker->thread);
   }
+  ls_port_send(&job->io, LS_ENDED, 0, NULL);
+  uv_thread_join(&job->io_thread);
   for (size_t i = 0; i < job->possession_count; i++) {
     job->possessions[i].kind->free(job->possessions[i].object);
     free(job->possessions[i].name);
   }
-  ls_port_send(&job->io, LS_ENDED, 0, NULL);
-  uv_thread_join(&job->io_thread);
   ls_sources_free(job->sources);
   for (ls_worker *worker = job->workers, *older; worker; worker = older) {
     older = worker->older;
