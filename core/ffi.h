@@ -431,6 +431,7 @@ void free(void *memory);
 char *strdup(const char *text);
 char *strerror(int error);
 char *realpath(const char *path, char *resolved);
+ptrdiff_t readlink(const char *path, char *target, size_t room);
 int isatty(int descriptor);
 void _exit(int status);
 #endif

@@ -57,6 +57,12 @@ describe("a file sink", function()
     )
   end)
 
+  it("makes the file that a link names, if that is missing", function()
+    box:output "mkdir d; ln -s made d/link"
+    box:lines 'ls.from({ 1 }):to("d/link")'
+    assert.equal("1\n", box:read "d/made")
+  end)
+
   it(
     "leaves the old file after a failure anywhere, and says where the partial output is",
     function()

@@ -12,7 +12,7 @@ local C = core.C
 
 local files = {}
 
-local MOST_FOLDER_DEPTH = 32
+local MOST_FOLDER_DEPTH, LONGEST_PATH, ENOENT = 32, 4096, 2
 
 --- Looks at a path, or at an open descriptor.
 ---@param file string|integer
@@ -29,7 +29,7 @@ function files.status(file)
   }
 end
 
---- The path without links, as far as it exists.
+--- The path without links. It need not exist.
 ---@param path string
 ---@return string
 function files.resolve(path)
@@ -39,7 +39,13 @@ function files.resolve(path)
     C.free(resolved)
     return path
   end
-  local folder, name = files.split(path)
+  local is_missing, folder, name = ffi.errno() == ENOENT, files.split(path)
+  local target = ffi.new("char[?]", LONGEST_PATH)
+  local length = is_missing and tonumber(C.readlink(path, target, LONGEST_PATH)) or 0
+  if length > 0 then -- a link to a file that is yet to be made
+    local link = ffi.string(target, length)
+    return files.resolve(link:find "^/" and link or folder .. "/" .. link)
+  end
   return folder == path and path or files.resolve(folder):gsub("/$", "") .. "/" .. name
 end
 
