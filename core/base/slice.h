@@ -1,5 +1,5 @@
-/* Comparing and hashing slices. Most are keys of a few bytes, which take no loop and no call.
- * Nothing outside a slice is read. */
+/* Reading, comparing and hashing slices. Most are keys of a few bytes, which take no loop and no
+ * call. Nothing outside a slice is read. */
 #pragma once
 
 #include <string.h>
@@ -8,6 +8,14 @@
 
 static inline ls_slice ls_slice_of(const char *text) {
   return (ls_slice){text, (uint32_t)strlen(text)};
+}
+
+/* Moves up to `room` bytes from the front of `rest` to `into`, and returns how many. */
+static inline uint32_t ls_slice_take(ls_slice *rest, char *into, size_t room) {
+  uint32_t count = room < rest->length ? (uint32_t)room : rest->length;
+  memcpy(into, rest->data, count);
+  *rest = (ls_slice){rest->data + count, rest->length - count};
+  return count;
 }
 
 static inline uint64_t ls_word_at(const char *bytes) {

@@ -56,21 +56,15 @@ static inline ls_marks ls_marks_of(ls_vector compared) {
 
 static inline unsigned ls_first_mark(ls_marks marks) { return (unsigned)__builtin_ctzll(marks); }
 
-/* Marks the bytes at `text` that are not plain. Flipping one bit puts the quote, and no other
- * printable byte, among the control characters. */
-static inline ls_marks ls_mark_special(const char *text) {
-  ls_vector bytes = ls_load(text);
-  return ls_marks_of(((bytes ^ 2) > ' ') & (bytes != '\\')) ^ 0xFFFF;
-}
-
-/* How many of the LS_VECTOR bytes at `text` are plain before the first that is not. */
+/* How many of the LS_VECTOR bytes at `text` are plain before the first that is not. Flipping one
+ * bit puts the quote, and no other printable byte, among the control characters. */
 static inline unsigned ls_plain_prefix(const char *text) {
-  return ls_first_mark(ls_mark_special(text) | 1U << LS_VECTOR);
+  ls_vector bytes = ls_load(text);
+  return ls_first_mark(~ls_marks_of(((bytes ^ 2) > ' ') & (bytes != '\\')));
 }
 
 /* Finds where strings stop. It remembers the marks of the latest window of text: most strings end
- * in the window of the one before, and a shift finds that end four times sooner than a comparison.
- */
+ * in the window of the one before, and a shift finds that end sooner than a new comparison. */
 typedef struct {
   const char *window;
   ls_marks stops;

@@ -41,14 +41,16 @@ enum { BLOCK = 64, LOOK_BACK = 3 };
 DEFINE_BLOCK_SKIPPER(skip_narrow, 16)
 
 #if defined(__x86_64__) && !defined(LS_PORTABLE)
-__attribute__((target("avx2"))) DEFINE_BLOCK_SKIPPER(skip_wide, 32)
+__attribute__((target("avx2"))) static size_t skip_wide(const uint8_t *bytes, size_t at,
+                                                        size_t length);
+DEFINE_BLOCK_SKIPPER(skip_wide, 32)
 #define skip_valid_blocks (__builtin_cpu_supports("avx2") ? skip_wide : skip_narrow)
 #else
 #define skip_valid_blocks skip_narrow
 #endif
 
-    /* Goes a character at a time from `at`, until it is at or past `stop`, or at a fault. */
-    static size_t skip_characters(const char *data, size_t at, size_t stop, size_t length) {
+/* Goes a character at a time from `at`, until it is at or past `stop`, or at a fault. */
+static size_t skip_characters(const char *data, size_t at, size_t stop, size_t length) {
   while (at < stop) {
     unsigned size = (signed char)data[at] >= 0 ? 1 : ls_utf8_length(data + at, length - at);
     if (size == 0) break;

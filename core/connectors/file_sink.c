@@ -30,8 +30,9 @@ typedef struct {
   int error;
 } file_sink;
 
-/* A file that is synced only at its end is written past the page cache, whose pages cost more than
- * parsing the messages did. Where the file system or a write's size does not allow that, it is not.
+/* A file that is synced only at its end is written past the page cache, whose pages can cost more
+ * than parsing the messages did. Where the file system or a write's size does not allow that, it is
+ * not.
  */
 static void set_direct(file_sink *self, bool direct) {
   int flags = fcntl(self->options.descriptor, F_GETFL) & ~O_DIRECT;

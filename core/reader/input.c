@@ -82,11 +82,7 @@ typedef struct {
 } memory_stream;
 
 static ssize_t fill_from_memory(ls_stream *stream, char *into, size_t room) {
-  ls_slice *rest = &((memory_stream *)stream)->rest;
-  uint32_t count = (uint32_t)LS_MIN(room, rest->length);
-  memcpy(into, rest->data, count);
-  *rest = (ls_slice){rest->data + count, rest->length - count};
-  return count;
+  return ls_slice_take(&((memory_stream *)stream)->rest, into, room);
 }
 
 ls_stream *ls_open_memory(ls_slice bytes) {

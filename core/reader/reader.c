@@ -253,12 +253,8 @@ static bool would_wait(ls_reader *reader, int milliseconds) {
 }
 
 static ssize_t read_text(ls_reader *reader, char *into, size_t room) {
-  ls_slice *unread = &reader->unread;
-  if (unread->length == 0) return ls_stream_read(top(reader), into, room);
-  uint32_t count = (uint32_t)LS_MIN(room, unread->length);
-  memcpy(into, unread->data, count);
-  *unread = (ls_slice){unread->data + count, unread->length - count};
-  return count;
+  if (reader->unread.length > 0) return ls_slice_take(&reader->unread, into, room);
+  return ls_stream_read(top(reader), into, room);
 }
 
 /* Reads about `room` bytes, and returns as the last read did. A message that outgrows a batch is

@@ -142,10 +142,10 @@ function file_sink.check(endpoint, where, claims)
 
   local name = destination.descriptor or status.identity or destination.path
   local earlier = claims.outputs[name]
-  if earlier and earlier.manner ~= manner(destination) then
+  destination.manner = manner(destination)
+  if earlier and earlier.manner ~= destination.manner then
     script.fail_at(where, "%s is written twice, in different ways", endpoint.label)
   end
-  destination.manner = manner(destination)
   claims.outputs[name] = earlier or destination
   endpoint.destination = claims.outputs[name]
   if endpoint.options.must_arrive then endpoint.destination.must_arrive = true end

@@ -103,15 +103,7 @@ end
 local function prepare(job, stage)
   local open = stage.node and stage.node.step.build(stage, job)
     or function(emit) return fused_stage.open(job, stage, emit) end
-  function stage.open(emit, for_retry)
-    local push = open(emit, for_retry)
-    return function(batch)
-      if batch.mark == C.LS_DATA and job.refuses(stage, batch) then
-        return job:discard(stage, batch)
-      end
-      return push(batch)
-    end
-  end
+  function stage.open(emit, for_retry) return job:gate(stage, open(emit, for_retry)) end
 end
 
 --- Returns where each source's batches go, by its stage.

@@ -118,6 +118,19 @@ function Job.refuses(stage, batch)
   return stage.closed or (stage.unwanted and not is_retried) or false
 end
 
+--- Lets through to `push` the markers, and the batches that the stage does not refuse.
+---@param stage luastream.Stage
+---@param push luastream.Emit
+---@return luastream.Emit
+function Job:gate(stage, push)
+  return function(batch)
+    if batch.mark == C.LS_DATA and self.refuses(stage, batch) then
+      return self:discard(stage, batch)
+    end
+    return push(batch)
+  end
+end
+
 --- As `refuses`, for a stage that is about to wait. While the job drains, it closes instead if its
 --- messages can be read again; those from a pipe cannot, so they are worth the wait.
 ---@param stage luastream.Stage

@@ -201,14 +201,11 @@ return {
     -- The effects of `consume` are the output, so nothing may overtake a message there.
     local overlaps = not (stage.ending and stage.ending.step.name == "consume")
     return function(emit)
+      local leave = job:gate(stage, function(batch) batches.pass_on(emit, batch) end)
       local function finish(batch)
-        if not batch then return end
-        if batch.mark == C.LS_DATA and job.refuses(stage, batch) then
-          return job:discard(stage, batch)
-        end
-        batches.pass_on(emit, batch)
+        if batch then leave(batch) end
       end
-      local window = Window.new(finish, BATCHES_WAITING)
+      local window = Window.new(leave, BATCHES_WAITING)
       ---@type table<integer, luastream.OriginSet?> by lane: what the latest retry there runs again
       local latest = {}
       return function(batch)
