@@ -92,6 +92,16 @@ describe("steps", function()
     }, lines)
   end)
 
+  it(
+    "msg:bytes() is the result of the map above, also in a helper of a step that rejects",
+    function()
+      local lines = box:lines [[local function bytes_of(msg) return msg:bytes() end
+      ls.from({ { n = 1 } }):map(function(doc) doc.n = 2 return doc end)
+        :map(function(doc, msg) if not doc.n then msg:reject() end return bytes_of(msg) end):to("-")]]
+      assert.same({ '{"n":2}' }, lines)
+    end
+  )
+
   it("a msg that is kept says so instead of showing another message", function()
     local result =
       box:run 'local kept ls.from({ 1, 2 }):map(function(_, msg) kept = kept or msg return kept.attempt end):to("-")'

@@ -32,8 +32,7 @@ local operation = {}
 function operation.analyse(spec, node)
   local uses, result_keys = usage(spec.fn, 1, spec.role == "map")
   local message = usage(spec.fn, spec.takes_fetched and 3 or 2)
-  -- Calling a method passes `msg` along, which does not show its bytes to anything but that method.
-  local calls_method = message.children.reject ~= nil
+  local is_unknown = message.whole or message.scanned ~= nil
   return {
     role = spec.role,
     fn = spec.fn,
@@ -42,11 +41,8 @@ function operation.analyse(spec, node)
     node = node,
     uses = uses,
     result_keys = result_keys,
-    sees_message = message.whole or message.scanned ~= nil or paths.each(message)() ~= nil,
-    sees_bytes = message.children.bytes ~= nil
-      or message.scanned ~= nil
-      or (message.whole and not calls_method)
-      or false,
+    sees_message = is_unknown or paths.each(message)() ~= nil,
+    sees_bytes = is_unknown or message.children.bytes ~= nil,
   }
 end
 
