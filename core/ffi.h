@@ -12,6 +12,7 @@ typedef struct ls_csv_writer ls_csv_writer;
 typedef struct ls_job ls_job;
 typedef struct ls_loop ls_loop;
 typedef struct ls_reader ls_reader;
+typedef struct ls_redis ls_redis;
 typedef struct ls_sink ls_sink;
 typedef struct ls_source ls_source;
 typedef struct ls_tracker ls_tracker;
@@ -33,20 +34,35 @@ typedef struct {
 } ls_port;
 
 typedef enum {
-  LS_BATCH,    /* from a source: `pointer` is a batch, now the receiver's */
-  LS_STALLED,  /* from a source: it waits for the budget */
-  LS_ENDED,    /* from a source or a worker: `value` is its outcome */
-  LS_ROOM,     /* a source may read again, or a sink takes more */
-  LS_FAILED,   /* from a sink: `value` is an errno */
-  LS_CLOSED,   /* from a sink: everything given to it is settled */
-  LS_SETTLED,  /* a ticket: `value` is 1 if all of it was delivered */
-  LS_SIGNAL,   /* `value` is the signal's number */
-  LS_DRAIN,    /* to a worker: stop reading, finish, end */
-  LS_RUNNING,  /* from a worker: its script has loaded */
-  LS_PARTIAL,  /* from a worker: `pointer` is an unfinished file's path, to be freed */
-  LS_WORK,     /* to a worker: run stage `value` over the cursor in `pointer` */
-  LS_WORK_DONE /* from a worker: the cursor in `pointer` is back */
+  LS_BATCH,     /* from a source: `pointer` is a batch, now the receiver's */
+  LS_STALLED,   /* from a source: lane `value` waits for the budget */
+  LS_REVOKED,   /* from a source: lane `value` is going to another reader */
+  LS_CAUGHT_UP, /* from a source: it has sent all that was there when it was asked */
+  LS_ENDED,     /* from a source or a worker: `value` is its outcome */
+  LS_ROOM,      /* a source may read again, or a sink takes more */
+  LS_FAILED,    /* from a sink: `value` is an errno */
+  LS_REFUSAL,   /* from a sink: `pointer` is a batch of failed records, now the receiver's */
+  LS_NOTICE,    /* `value` is an ls_notice, and `pointer` its text, to be freed */
+  LS_REPLIES,   /* from a client: there are replies to take */
+  LS_CLOSED,    /* from a source or a sink: it is done with the outside world */
+  LS_SETTLED,   /* a ticket: `value` is 1 if all of it was delivered */
+  LS_SIGNAL,    /* `value` is the signal's number */
+  LS_DRAIN,     /* to a worker: stop reading, finish, end */
+  LS_RUNNING,   /* from a worker: its script has loaded */
+  LS_PARTIAL,   /* from a worker: `pointer` is an unfinished file's path, to be freed */
+  LS_WORK,      /* to a worker: run stage `value` over the cursor in `pointer` */
+  LS_WORK_DONE  /* from a worker: the cursor in `pointer` is back */
 } ls_event_kind;
+
+/* What a connector or a client says about its server. */
+typedef enum {
+  LS_DETAIL, /* for the debug log */
+  LS_WARNING,
+  LS_UP,      /* it serves */
+  LS_DOWN,    /* it does not, and is tried again */
+  LS_DENIED,  /* it rejects our settings or credentials, and is tried again */
+  LS_HOPELESS /* the job must fail */
+} ls_notice;
 
 typedef struct {
   uint32_t token;
@@ -82,6 +98,8 @@ ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argum
                            uint32_t length);
 /* The number of source batches that have no verdict yet. */
 uint32_t ls_job_unsettled(ls_job *job);
+/* Frees the sources and sinks, which must all have ended or closed. */
+void ls_job_free_connectors(ls_job *job);
 /* Waits for the workers to end, then frees the job with its sources, sinks, caches and counters. */
 void ls_job_free(ls_job *job);
 
@@ -98,6 +116,8 @@ double ls_counter_add(ls_counter *counter, double amount);
 typedef enum {
   LS_JSON,             /* one JSON value */
   LS_TEXT,             /* a string, as its bytes */
+  LS_RAW,              /* as a broker gave it: JSON, but only if a step needs it to be */
+  LS_TOMBSTONE,        /* a key without a value; its bytes are "null" */
   LS_JSON_RUN,         /* any number of JSON values; a cursor makes records of them */
   LS_JSON_RUN_OF_LISTS /* the same, where a top-level array stands for its elements */
 } ls_record_kind;
@@ -110,16 +130,22 @@ typedef struct {
   uint32_t step; /* the plan's number for the step; 0 for the source */
   uint8_t kind;
   bool truncated; /* the record holds only the start of the message */
+  bool late;      /* a sink's server refused it, after it had passed the handlers */
 } ls_failure;
 
 typedef struct ls_record ls_record;
 
 /* What travels beside a value. Never changed once a record points to it, so records share one. */
 typedef struct {
-  ls_slice path, entry;
+  ls_slice path, entry, topic;
   ls_slice key, headers, meta;
+  ls_slice destination; /* the topic that a sink sends it to, instead of its own */
   double time;
+  double offset; /* in the partition of `topic` */
+  int32_t partition;
   uint32_t attempt;
+  uint32_t retried_by; /* the retry that last ran it, and how many tries it has had there */
+  uint32_t tries;
   uint32_t retry_slot; /* where a retry puts what comes of this message */
   uint32_t passed;     /* a retried message has come through the steps before this one */
   uint32_t part_count;
@@ -167,8 +193,8 @@ void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other);
 void ls_batch_watch(ls_batch *batch, const ls_port *port);
 /* The batch is delivered, dropped on purpose, or lives on in others. */
 void ls_batch_settle(ls_batch *batch);
-/* The batch will not be delivered: its tickets never commit. */
-void ls_batch_abandon(ls_batch *batch);
+/* The records from `first` on will not be delivered: no source commits past them. */
+void ls_batch_abandon(ls_batch *batch, uint32_t first);
 
 /* Adds copies of `records` and of all that they point to. */
 void ls_batch_adopt(ls_batch *batch, const ls_record *records, uint32_t count);
@@ -213,7 +239,8 @@ typedef enum {
   LS_STRING,
   LS_BIG_INTEGER,
   LS_ARRAY,
-  LS_OBJECT
+  LS_OBJECT,
+  LS_NO_VALUE /* a tombstone */
 } ls_value_type;
 
 /* One step of a path that a stage uses. Field 0 is the document; a field's children are
@@ -239,6 +266,7 @@ typedef struct {
   uint32_t max_message;
   bool guarded;                /* a handler may ask for the origins of what comes out */
   bool stop_at_failure;        /* pause after each failed record */
+  bool skims;                  /* nothing looks at the doc, so LS_RAW records are not parsed */
   uint32_t visited;            /* messages seen so far, failed ones included */
   uint32_t consumed;           /* the stage's own count */
   ls_record record;            /* the current one */
@@ -253,6 +281,8 @@ void ls_cursor_free(ls_cursor *cursor);
  * Returns false at the end, and also to pause: give it a new `out`, and it goes on. */
 bool ls_cursor_next(ls_cursor *cursor);
 bool ls_cursor_has_more(ls_cursor *cursor);
+/* The position in `in` of the first record that the cursor is not done with. */
+uint32_t ls_cursor_position(ls_cursor *cursor);
 /* Makes `record` the current one. Returns false if it is no readable value. */
 bool ls_cursor_visit(ls_cursor *cursor, const ls_record *record);
 /* Each of these adds a result for the current record to `out`. */
@@ -331,8 +361,8 @@ bool ls_source_admit(ls_source *source);
 /* Gives `batch` a ticket and sends it on. `position` is where the source stands after it. */
 void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position);
 void ls_source_end(ls_source *source, int outcome);
-/* The receiver has begun on a batch, so the source may read further ahead. */
-void ls_source_taken(ls_source *source);
+/* The receiver has begun on a batch, so its source may read further ahead. */
+void ls_source_taken(ls_batch *batch);
 /* Asks for the end. Safe to repeat. */
 void ls_source_stop(ls_source *source);
 
@@ -354,6 +384,8 @@ ls_sink *ls_file_sink(ls_job *job, const ls_port *port, const ls_file_sink_optio
 /* Takes `batch`, to settle once written or abandon after LS_FAILED, and adds `messages` to
  * `delivered` with it. Returns false if the caller should wait for LS_ROOM before the next. */
 bool ls_sink_write(ls_sink *sink, ls_batch *batch, ls_counter *delivered, uint32_t messages);
+/* Has what was written leave now, instead of waiting for more. */
+void ls_sink_flush(ls_sink *sink);
 /* Finishes what was written, then sends LS_CLOSED. */
 void ls_sink_close(ls_sink *sink);
 
@@ -368,6 +400,70 @@ void ls_csv_writer_row(ls_csv_writer *writer, ls_cursor *cursor);
 /* Adds the header to `batch`. Returns false if the columns are not known yet. */
 bool ls_csv_writer_header(ls_csv_writer *writer, ls_batch *batch);
 void ls_csv_writer_free(ls_csv_writer *writer);
+
+/* ---- Kafka ---------------------------------------------------------------------------------- */
+
+/* `properties` are librdkafka's: names and values by turns, then null. Later ones win. */
+typedef struct ls_kafka_consumer ls_kafka_consumer;
+
+enum { LS_LATEST = -1, LS_EARLIEST = -2 };
+
+typedef struct {
+  const char **properties;
+  const char **topics; /* ended by null */
+  double start;        /* without a committed offset: epoch milliseconds, or one of the above */
+  uint32_t max_message;
+  uint32_t id;    /* a consumer without a group goes on where the job's last of this id ended */
+  uint8_t kind;   /* of its records */
+  bool commits;   /* it has a group */
+  bool until_end; /* it reads only what is there at its start, then sends LS_CAUGHT_UP */
+} ls_kafka_source_options;
+
+/* Why librdkafka rejects a property, to be freed; null if it takes it. */
+char *ls_kafka_check_property(const char *name, const char *value);
+/* librdkafka's own table of its properties, in Markdown, to be freed. */
+char *ls_kafka_property_table(void);
+
+/* Belongs to the job. It is a source for each partition, with a new lane for each assignment. */
+ls_kafka_consumer *ls_kafka_source(ls_job *job, const ls_port *port,
+                                   const ls_kafka_source_options *options);
+/* Asks for LS_CAUGHT_UP. */
+void ls_kafka_source_catch_up(ls_kafka_consumer *consumer);
+/* Asks for LS_ENDED. LS_CLOSED follows once every batch has its verdict, and that is committed. */
+void ls_kafka_source_stop(ls_kafka_consumer *consumer);
+
+/* `topic` may be null if every record names its destination. With `by_tries`, a record's `tries`
+ * choose its partition, so that a retry queue's long waits are not in front of its short ones. */
+ls_sink *ls_kafka_sink(ls_job *job, const ls_port *port, const char **properties, const char *topic,
+                       bool by_tries);
+/* Takes over a batch, and returns one in which what Kafka cannot take has failed at `step`. */
+ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes, uint32_t step);
+
+/* ---- Redis ---------------------------------------------------------------------------------- */
+
+typedef struct {
+  const char *host, *port;
+  const char *ca_file; /* null for the system's certificates */
+  double timeout;      /* the longest silence while a reply is due */
+  bool tls;
+} ls_socket_options;
+
+/* One part of a reply. An array's `length` elements follow it. */
+typedef struct {
+  const char *data; /* a string, or an integer's digits */
+  uint32_t length;
+  uint8_t type; /* LS_NULL, LS_NUMBER, LS_STRING, LS_ARRAY, or LS_ABSENT for an error */
+} ls_redis_part;
+
+/* A connection on the loop of `port`, for that loop's thread only. It sends LS_REPLIES, and LS_DOWN
+ * or LS_DENIED when it is lost, with all that was unanswered. The loop frees it. */
+ls_redis *ls_redis_new(const ls_port *port, const ls_socket_options *options);
+/* Drops any connection, and makes a new one after `delay` seconds. */
+void ls_redis_connect(ls_redis *redis, double delay);
+/* Queues `count` commands in RESP. They leave before the loop next waits. */
+void ls_redis_send(ls_redis *redis, const char *commands, uint32_t length, uint32_t count);
+/* The next reply, valid until the next call, or null. */
+const ls_redis_part *ls_redis_next(ls_redis *redis);
 
 /* ---- Memory caches -------------------------------------------------------------------------- */
 
@@ -425,7 +521,7 @@ void ls_hmac_sha256(const char *key, uint32_t key_length, const char *data, uint
 int ls_base64_encode(const char *data, uint32_t length, char *into);
 int ls_base64_decode(const char *text, uint32_t length, char *into);
 
-/* ---- From the C library, which declares these itself for C ---------------------------------- */
+/* ---- From libraries, which declare these themselves for C ----------------------------------- */
 #ifdef LS_FOR_LUA
 void free(void *memory);
 char *strdup(const char *text);
@@ -434,4 +530,5 @@ char *realpath(const char *path, char *resolved);
 ptrdiff_t readlink(const char *path, char *target, size_t room);
 int isatty(int descriptor);
 void _exit(int status);
+int rd_kafka_version(void);
 #endif

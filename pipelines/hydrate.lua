@@ -1,21 +1,41 @@
 -- Attaches to each comment the article at the root of its thread.
+--
 -- With no settings it reads the samples beside it, prints the result, and writes the comment whose
--- parent never comes to stderr as a dead letter.
+-- parent never comes to stderr as a dead letter. With KAFKA_BROKERS and REDIS_URL it joins topics.
+-- Each address can also be set alone, by the name of its topic in capitals.
 local ls = require "luastream"
 
+local brokers = ls.env("KAFKA_BROKERS", false)
 local samples = (arg[0]:match "^.*/" or "") .. "data/"
-local cache = ls.cache(ls.env("CACHE", "memory:"), { ttl = "168h" })
 
-ls.from(ls.env("ARTICLES", samples .. "articles.ndjson"))
+local function address(topic, query, otherwise)
+  return ls.env(
+    topic:upper(),
+    brokers and ("kafka://%s/%s%s"):format(brokers, topic, query) or otherwise
+  )
+end
+
+-- Offsets outlast a run, so with topics the cache must too.
+local cache =
+  ls.cache(ls.env("CACHE", false) or brokers and ls.env "REDIS_URL" or "memory:", { ttl = "168h" })
+local queue = address("comments_retry", "", false) or nil
+
+ls.from(address("articles", "?group=hydrate-articles", samples .. "articles.ndjson"))
   :consume(function(doc) cache:set(doc.article.id, { article = doc.article }) end)
+  :dead_letter(address("articles_failed", "", "/dev/stderr"))
 
-ls.from(ls.env("COMMENTS", samples .. "comments.ndjson"))
+ls.from(address("comments", "?group=hydrate", samples .. "comments.ndjson"))
   :lookup(cache, "comment.parent_id", function(doc, parent, msg)
     if not parent then return msg:reject "parent not seen yet" end
     doc.article = parent.article
     cache:set(doc.comment.id, { article = doc.article }) -- a comment can be a parent too
     return doc
   end)
-  :retry({ attempts = 6, delay = ls.env("RETRY_DELAY", "50ms"), backoff = 2 })
-  :dead_letter(ls.env("COMMENTS_FAILED", "/dev/stderr"))
-  :to(ls.env("COMMENTS_HYDRATED", "-"))
+  :to(address("comments_hydrated", "", "-"))
+  :retry({
+    attempts = 6,
+    delay = ls.env("RETRY_DELAY", queue and "5s" or "50ms"),
+    backoff = 2,
+    queue = queue,
+  })
+  :dead_letter(address("comments_failed", "", "/dev/stderr"))

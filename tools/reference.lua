@@ -7,19 +7,28 @@ local lines = {}
 
 local function add(format, ...) lines[#lines + 1] = format:format(...) end
 
+local function add_rows(fields, prefix)
+  for _, field in ipairs(fields) do
+    local default = field.default ~= nil and ("`%s`"):format(ls.json.encode(field.default)) or ""
+    if field.fields then
+      add_rows(field.fields, field.name .. ".")
+    else
+      add(
+        "| `%s%s` | %s | %s | %s |",
+        prefix,
+        field.name,
+        field.expects:gsub(" %(.-%)", ""),
+        default,
+        field.doc
+      )
+    end
+  end
+end
+
 local function add_table(heading, fields)
   if not fields or not fields[1] then return end
   add("\n| %s | Value | Default | Meaning |\n|---|---|---|---|", heading)
-  for _, field in ipairs(fields) do
-    local default = field.default ~= nil and ("`%s`"):format(ls.json.encode(field.default)) or ""
-    add(
-      "| `%s` | %s | %s | %s |",
-      field.name,
-      field.expects:gsub(" %(.-%)", ""),
-      default,
-      field.doc
-    )
-  end
+  add_rows(fields, "")
 end
 
 local function add_steps(names)
@@ -47,17 +56,23 @@ size is bytes or text (`"64MiB"`, `"1GB"`). A key is a dotted path (`"user.id"`,
 
 ### `ls.from(address, options)`
 
-The address is `"-"` for stdin, a path, a glob, a Lua list, or a function that is called until it
-returns nil. Lists and functions take no options. `ls.read` takes the same arguments.]]
-add_table("Option", require("luastream.connectors.file_source").options)
+The address is `"-"` for stdin, a path, a glob, `kafka://HOST:PORT/TOPIC`, a Lua list, or a function
+that is called until it returns nil. Lists and functions take no options. `ls.read` takes the same
+arguments.]]
+add_table("File option", require("luastream.connectors.file_source").options)
+add_table("Kafka option", require("luastream.connectors.kafka_source").options)
 add("\n### `ls.merge(stream, ...)`\n\n%s", require("luastream.steps.merge").doc)
 add "\n## Steps"
 add_steps(steps.transforms)
+add_table("File option", require("luastream.connectors.file_sink").options)
+add_table("Kafka option", require("luastream.connectors.kafka_sink").options)
 add "\n## Handlers"
 add_steps(steps.handlers)
+add_table("Kafka option", require("luastream.connectors.kafka_sink").letter_options)
 add "\n## Settings\n\n### `ls.configure(options)`"
 add_table("Option", require("luastream.settings").fields)
 add "\n### `ls.cache(address, options)`"
 add_table("Option", require("luastream.library.cache").options)
+add "\n### `ls.redis(address, options)`\n\nIt takes the options of `ls.cache`, but for `ttl`."
 
 ls.from(lines):to "-"

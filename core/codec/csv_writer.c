@@ -43,7 +43,7 @@ void ls_csv_writer_free(ls_csv_writer *writer) {
 const char *ls_csv_writer_check(ls_csv_writer *writer, ls_cursor *cursor) {
   ls_index *index = &ls_cursor_of(cursor)->index;
   const ls_node *object = index->nodes;
-  if (cursor->record.kind != LS_JSON || object->type != LS_OBJECT) {
+  if (!ls_cursor_of(cursor)->indexed || object->type != LS_OBJECT) {
     return "a CSV row must be a table with named fields";
   }
   ls_json_mark_repeats(index);

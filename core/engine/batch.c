@@ -21,6 +21,7 @@ ls_batch *ls_batch_new(ls_job *job, uint32_t lane) {
 static ls_batch *new_child(ls_batch *parent) {
   ls_batch_body *body = new_body(ls_body(parent)->values.meter, parent->lane);
   body->parent = ls_body(parent);
+  body->mixed = body->parent->mixed;
   atomic_fetch_add(&body->parent->references, 1);
   return &body->head;
 }
@@ -68,6 +69,7 @@ void ls_batch_attach(ls_batch *batch, ls_ticket *ticket) {
 
 void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other) {
   const ls_batch_body *from = (const ls_batch_body *)other;
+  ls_body(batch)->mixed |= from->mixed;
   for (size_t i = 0; i < from->ticket_count; i++) {
     ls_batch_attach(batch, ls_ticket_hold(from->tickets[i]));
   }
@@ -90,9 +92,13 @@ void ls_batch_settle(ls_batch *batch) {
   free(tickets);
 }
 
-void ls_batch_abandon(ls_batch *batch) {
+void ls_batch_abandon(ls_batch *batch, uint32_t first) {
   ls_batch_body *body = ls_body(batch);
-  for (size_t i = 0; i < body->ticket_count; i++) ls_ticket_spoil(body->tickets[i]);
+  uint64_t first_lost = first < batch->count && !body->mixed ? LS_NONE_LOST : 0;
+  for (uint32_t i = first; i < batch->count; i++) {
+    first_lost = LS_MIN(first_lost, (uint64_t)batch->records[i].serial);
+  }
+  for (size_t i = 0; i < body->ticket_count; i++) ls_ticket_spoil(body->tickets[i], first_lost);
   ls_batch_settle(batch);
 }
 
@@ -162,6 +168,7 @@ ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
 ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count) {
   ls_arena *out = &ls_body(batch)->values;
   const ls_record *first = NULL;
+  ls_body(batch)->mixed = true;
   for (const ls_record *part = parts; part < parts + count; part++) {
     if (part->failure) continue;
     ls_arena_put_char(out, first ? ',' : '[');
@@ -197,7 +204,8 @@ static ls_record copy_record(ls_arena *extras, const ls_record *record, recent_c
 static const ls_envelope *copy_envelope(ls_arena *extras, const ls_envelope *envelope) {
   ls_envelope *copy = ls_arena_allocate(extras, sizeof *copy);
   *copy = *envelope;
-  ls_slice *texts[] = {&copy->path, &copy->entry, &copy->key, &copy->headers, &copy->meta};
+  ls_slice *texts[] = {&copy->path,    &copy->entry, &copy->topic,      &copy->key,
+                       &copy->headers, &copy->meta,  &copy->destination};
   for (size_t i = 0; i < LS_COUNT(texts); i++) *texts[i] = ls_arena_copy(extras, *texts[i]);
   if (envelope->part_count > 0) {
     recent_copies recent = {0};

@@ -14,6 +14,7 @@ typedef struct ls_batch_body {
   atomic_uint references; /* to the memory: one for the owners, and one for each child */
   ls_ticket **tickets;
   size_t ticket_count, ticket_capacity;
+  bool mixed; /* a record may owe something to messages other than the one that it names */
 } ls_batch_body;
 
 static inline ls_batch_body *ls_body(ls_batch *batch) { return (ls_batch_body *)batch; }

@@ -40,9 +40,8 @@ void ls_cursor_commit(ls_cursor *cursor, int kind) {
 
 void ls_cursor_keep(ls_cursor *cursor) {
   ls_cursor_body *body = ls_cursor_of(cursor);
-  bool is_json = cursor->record.kind == LS_JSON;
   if (LS_UNLIKELY(
-          is_json && body->index.loose &&
+          body->indexed && body->index.loose &&
           (body->index.newlines || memchr(cursor->record.data, '\r', cursor->record.length)))) {
     ls_json_mark_repeats(&body->index);
     ls_json_put_node(ls_cursor_output(cursor), &body->index, body->index.nodes);
@@ -80,7 +79,8 @@ bool ls_cursor_visit(ls_cursor *cursor, const ls_record *record) {
   cursor->visited++;
   cursor->record.failure = NULL;
   if (record->failure && record->failure->kind == LS_DECODE) return false;
-  if (record->kind == LS_JSON &&
+  body->indexed = record->kind == LS_JSON || (record->kind == LS_RAW && !cursor->skims);
+  if (body->indexed &&
       !ls_json_parse_whole(&body->index, record->data, record->data + record->length)) {
     return false;
   }
@@ -90,6 +90,7 @@ bool ls_cursor_visit(ls_cursor *cursor, const ls_record *record) {
 
 static void begin_run(ls_cursor_body *cursor, const ls_record *run) {
   cursor->run = run;
+  cursor->indexed = true;
   cursor->splitter = (ls_json_splitter){
       .max_message = cursor->head.max_message,
       .split_arrays = run->kind == LS_JSON_RUN_OF_LISTS,
@@ -142,6 +143,10 @@ static bool step_to(ls_cursor_body *cursor, const ls_record *record) {
 
 bool ls_cursor_has_more(ls_cursor *cursor) {
   return ls_cursor_of(cursor)->run || ls_cursor_of(cursor)->next < cursor->in->count;
+}
+
+uint32_t ls_cursor_position(ls_cursor *cursor) {
+  return ls_cursor_of(cursor)->next - (ls_cursor_of(cursor)->run != NULL);
 }
 
 bool ls_cursor_next(ls_cursor *cursor) {

@@ -6,11 +6,13 @@
 
 typedef struct {
   ls_cursor head;
-  ls_index index;       /* of the current record, if that is JSON */
+  ls_index index;
   uint32_t next;        /* in `in` */
   const ls_record *run; /* being split, or null */
   ls_json_splitter splitter;
   const ls_record *lasting; /* the current record where it outlives the cursor, once there is one */
+
+  bool indexed; /* `index` is that of the current record */
 
   /* Bit n is field n. */
   uint64_t changed;        /* it has a replacement; an absent one removes it */

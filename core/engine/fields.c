@@ -43,8 +43,12 @@ void ls_cursor_pick(ls_cursor_body *cursor) {
     head->slots[i].type = LS_ABSENT;
     head->slots[i].node = 0;
   }
-  if (head->record.kind == LS_TEXT) {
-    head->slots[0] = (ls_slot){.type = LS_STRING, .text = {head->record.data, head->record.length}};
+  if (!cursor->indexed) {
+    /* A doc that nothing looks at may as well be an object. */
+    static const uint8_t types[] = {
+        [LS_TEXT] = LS_STRING, [LS_RAW] = LS_OBJECT, [LS_TOMBSTONE] = LS_NO_VALUE};
+    head->slots[0] = (ls_slot){.type = types[head->record.kind],
+                               .text = {head->record.data, head->record.length}};
     return;
   }
   /* Parents come before their children. */
@@ -158,8 +162,8 @@ static void put_object(ls_cursor_body *cursor, ls_arena *out, const ls_node *obj
 
 const ls_slice *ls_cursor_splice(ls_cursor *cursor) {
   ls_cursor_body *body = ls_cursor_of(cursor);
-  ls_json_mark_repeats(&body->index);
-  if (!body->changed && !body->index.loose) {
+  if (body->indexed) ls_json_mark_repeats(&body->index);
+  if (!body->indexed || (!body->changed && !body->index.loose)) {
     ls_cursor_keep(cursor);
     return NULL;
   }

@@ -21,7 +21,7 @@ static void run_io_thread(void *argument) {
     ls_loop_wait(loop, -1);
     for (const ls_event *event; (event = ls_loop_next(loop));) {
       if (event->kind == LS_ENDED) return;
-      ls_source_finish(event->pointer, event->value);
+      ls_source_finish(event->pointer);
     }
   }
 }
@@ -106,17 +106,37 @@ const char *ls_job_shared_name(ls_job *job, const ls_kind *kind, uint32_t n) {
 }
 
 /* Each kind of thread ends before what it uses or sends to is freed. */
+static void free_connectors(ls_job *job) {
+  ls_port_send(&job->io, LS_ENDED, 0, NULL);
+  uv_thread_join(&job->io_thread);
+  /* A connector's thread takes the mutex no more once it has closed. */
+  uv_mutex_lock(&job->mutex);
+  size_t kept = 0;
+  for (size_t i = 0; i < job->possession_count; i++) {
+    ls_possession possession = job->possessions[i];
+    if (possession.name) job->possessions[kept++] = possession;
+    if (!possession.name) possession.kind->free(possession.object);
+  }
+  job->possession_count = kept;
+  uv_mutex_unlock(&job->mutex);
+  ls_sources_free(job->sources);
+  job->sources = NULL;
+}
+
+void ls_job_free_connectors(ls_job *job) {
+  free_connectors(job);
+  ls_thread_start(&job->io_thread, run_io_thread, job);
+}
+
 void ls_job_free(ls_job *job) {
   for (ls_worker *worker = job->workers; worker; worker = worker->older) {
     uv_thread_join(&worker->thread);
   }
-  ls_port_send(&job->io, LS_ENDED, 0, NULL);
-  uv_thread_join(&job->io_thread);
+  free_connectors(job);
   for (size_t i = 0; i < job->possession_count; i++) {
     job->possessions[i].kind->free(job->possessions[i].object);
     free(job->possessions[i].name);
   }
-  ls_sources_free(job->sources);
   for (ls_worker *worker = job->workers, *older; worker; worker = older) {
     older = worker->older;
     ls_loop_free(worker->context.loop);

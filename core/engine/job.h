@@ -31,13 +31,14 @@ struct ls_job {
 
   uv_mutex_t mutex; /* guards the rest, and the sources' flow */
   uint64_t next_serial;
+  uint32_t lanes_given;
   ls_source *sources;
   struct ls_worker *workers;
   ls_possession *possessions;
   size_t possession_count, possession_capacity;
 };
 
-/* Has `object` freed with the job, once its workers have ended. */
+/* Has a connector's `object` freed with the job's sources. */
 void ls_job_own(ls_job *job, const ls_kind *kind, void *object);
 /* The job's one object of this kind and name, made on first use. */
 void *ls_job_shared(ls_job *job, const ls_kind *kind, const char *name);

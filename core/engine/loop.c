@@ -1,8 +1,9 @@
 #include "engine/loop.h"
 
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <uv.h>
 
 #include "base/memory.h"
 
@@ -10,6 +11,12 @@ typedef struct {
   ls_event *events;
   size_t count, capacity;
 } event_list;
+
+typedef struct owned {
+  struct owned *older;
+  void (*free)(void *object);
+  void *object;
+} owned;
 
 struct ls_loop {
   uv_loop_t uv;
@@ -20,6 +27,7 @@ struct ls_loop {
   event_list arriving; /* under the mutex */
   event_list arrived;  /* the loop's own */
   size_t next;
+  owned *owned;
 };
 
 ls_loop *ls_loop_new(void) {
@@ -33,6 +41,14 @@ ls_loop *ls_loop_new(void) {
   return loop;
 }
 
+uv_loop_t *ls_loop_uv(ls_loop *loop) { return &loop->uv; }
+
+void ls_loop_own(ls_loop *loop, void (*free_object)(void *object), void *object) {
+  owned *added = ls_allocate(sizeof *added);
+  *added = (owned){loop->owned, free_object, object};
+  loop->owned = added;
+}
+
 void ls_port_send(const ls_port *port, int kind, int value, void *pointer) {
   ls_loop *loop = port->loop;
   event_list *list = &loop->arriving;
@@ -43,6 +59,15 @@ void ls_port_send(const ls_port *port, int kind, int value, void *pointer) {
   bool is_first = list->count == 1;
   uv_mutex_unlock(&loop->mutex);
   if (is_first) uv_async_send(&loop->wake);
+}
+
+void ls_notify(const ls_port *port, ls_notice notice, const char *format, ...) {
+  char *text;
+  va_list values;
+  va_start(values, format);
+  if (vasprintf(&text, format, values) < 0) ls_out_of("memory");
+  va_end(values);
+  ls_port_send(port, LS_NOTICE, (int)notice, text);
 }
 
 const ls_event *ls_loop_next(ls_loop *loop) {
@@ -83,13 +108,21 @@ void ls_loop_catch_signals(ls_loop *loop) {
 
 static void close_handle(uv_handle_t *handle, void *unused) {
   (void)unused;
-  uv_close(handle, NULL);
+  if (!uv_is_closing(handle)) uv_close(handle, NULL);
 }
 
 void ls_loop_free(ls_loop *loop) {
   uv_walk(&loop->uv, close_handle, NULL);
   uv_run(&loop->uv, UV_RUN_DEFAULT);
   uv_loop_close(&loop->uv);
+  for (owned *each = loop->owned, *older; each; each = older) {
+    older = each->older;
+    each->free(each->object);
+    free(each);
+  }
+  for (const ls_event *event; (event = ls_loop_next(loop));) {
+    if (event->kind == LS_NOTICE) free(event->pointer);
+  }
   uv_mutex_destroy(&loop->mutex);
   free(loop->arriving.events);
   free(loop->arrived.events);

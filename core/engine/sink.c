@@ -32,13 +32,17 @@ void ls_sink_done(ls_sink *sink, ls_delivery *delivery, bool delivered) {
     ls_counter_add(delivery->delivered, delivery->messages);
     ls_batch_settle(delivery->batch);
   } else {
-    ls_batch_abandon(delivery->batch);
+    ls_batch_abandon(delivery->batch, 0);
   }
   size_t before = atomic_fetch_sub(&sink->waiting, delivery->weight);
   if (before >= sink->type->window && before - delivery->weight < sink->type->window) {
     ls_port_send(&sink->port, LS_ROOM, 0, NULL);
   }
   free(delivery);
+}
+
+void ls_sink_flush(ls_sink *sink) {
+  if (sink->type->flush) sink->type->flush(sink);
 }
 
 void ls_sink_close(ls_sink *sink) { sink->type->close(sink); }

@@ -13,8 +13,9 @@ typedef struct ls_delivery {
 } ls_delivery;
 
 typedef struct {
-  /* Neither may block. Both are called by the job's first worker. */
+  /* These are called by the job's first worker, and must not block. `flush` may be null. */
   void (*write)(ls_sink *sink, ls_delivery *delivery);
+  void (*flush)(ls_sink *sink);
   void (*close)(ls_sink *sink);
   /* After LS_CLOSED. */
   void (*free)(ls_sink *sink);

@@ -8,12 +8,20 @@
  * well below the limit, so that its thread is woken once for several batches. */
 enum { MOST_AHEAD = 4, RESUME_AHEAD = 1 };
 
+/* Lanes below this are the ids of the plan's nodes. */
+enum { FIRST_FREE_LANE = 1 << 24 };
+
 #define SERIAL_MASK ((UINT64_C(1) << 52) - 1)
 
 void ls_source_init(ls_source *source, const ls_source_type *type, ls_job *job, const ls_port *port,
                     uint32_t lane) {
-  *source = (ls_source){
-      .type = type, .job = job, .port = *port, .lane = lane, .tracker = ls_tracker_new()};
+  *source = (ls_source){.type = type,
+                        .job = job,
+                        .port = *port,
+                        .lane = lane,
+                        .verdicts = job->io,
+                        .tracker = ls_tracker_new(),
+                        .ceiling = INT64_MAX};
   uv_mutex_lock(&job->mutex);
   source->older = job->sources;
   job->sources = source;
@@ -27,7 +35,8 @@ static void review(ls_source *source) {
   if (source->untaken > most_untaken && !source->stopping) {
     source->flow = LS_FAR_AHEAD;
   } else if (source->in_flight > 0 && ls_job_is_over_budget(source->job) && !source->stopping) {
-    if (source->flow != LS_OUT_OF_BUDGET) ls_port_send(&source->port, LS_STALLED, 0, NULL);
+    if (source->flow != LS_OUT_OF_BUDGET)
+      ls_port_send(&source->port, LS_STALLED, (int)source->lane, NULL);
     source->flow = LS_OUT_OF_BUDGET;
   } else {
     source->flow = LS_READING;
@@ -50,33 +59,48 @@ bool ls_source_admit(ls_source *source) {
 
 void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
   ls_job *job = source->job;
-  ls_ticket *ticket = ls_ticket_new(&job->io, source);
-  ticket->position = position;
+  bool has_offsets = source->type->has_offsets;
+  ls_ticket *ticket = ls_ticket_new(&source->verdicts, source);
+  ticket->epoch = source->epoch;
+  ticket->start = has_offsets ? (int64_t)batch->records[0].envelope->offset : source->position;
+  ticket->position = source->position = position;
   ls_batch_attach(batch, ticket);
   batch->lane = source->lane;
-  /* Serials count bytes, which leaves numbers for the values inside a run. */
-  uint64_t serials = ls_batch_length(batch) + batch->count;
+  /* Serials count offsets or else bytes, which leaves numbers for the values inside a run. */
+  uint64_t serials =
+      has_offsets ? (uint64_t)(position - ticket->start) : ls_batch_length(batch) + batch->count;
 
   uv_mutex_lock(&job->mutex);
   ticket->sequence = source->next_sequence++;
   source->untaken++;
   source->in_flight++;
-  uint64_t serial = job->next_serial & SERIAL_MASK;
+  uint64_t serial = ticket->first_serial = job->next_serial & SERIAL_MASK;
   job->next_serial += serials;
   uv_mutex_unlock(&job->mutex);
 
   for (ls_record *record = batch->records; record < batch->records + batch->count; record++) {
-    record->serial = (double)serial;
-    serial += record->length + 1;
+    record->serial =
+        (double)serial + (has_offsets ? record->envelope->offset - (double)ticket->start : 0);
+    if (!has_offsets) serial += record->length + 1;
   }
   ls_port_send(&source->port, LS_BATCH, 0, batch);
+}
+
+void ls_source_restart(ls_source *source) {
+  source->epoch = ls_tracker_restart(source->tracker);
+  source->ceiling = INT64_MAX;
+  uv_mutex_lock(&source->job->mutex);
+  source->next_sequence = 0;
+  source->lane = FIRST_FREE_LANE + source->job->lanes_given++;
+  uv_mutex_unlock(&source->job->mutex);
 }
 
 void ls_source_end(ls_source *source, int outcome) {
   ls_port_send(&source->port, LS_ENDED, outcome, NULL);
 }
 
-void ls_source_taken(ls_source *source) {
+void ls_source_taken(ls_batch *batch) {
+  ls_source *source = ls_body(batch)->tickets[0]->source;
   uv_mutex_lock(&source->job->mutex);
   source->untaken--;
   resume_if_allowed(source);
@@ -91,14 +115,25 @@ void ls_source_stop(ls_source *source) {
   uv_mutex_unlock(&source->job->mutex);
 }
 
-void ls_source_finish(ls_ticket *ticket, bool delivered) {
+/* Where the delivered start of a spoiled batch ends. */
+static int64_t delivered_until(const ls_ticket *ticket, uint64_t first_lost) {
+  uint64_t delivered = first_lost - ticket->first_serial;
+  bool is_known =
+      ticket->source->type->has_offsets && delivered < (uint64_t)(ticket->position - ticket->start);
+  return ticket->start + (is_known ? (int64_t)delivered : 0);
+}
+
+void ls_source_finish(ls_ticket *ticket) {
   ls_source *source = ticket->source;
+  uint64_t first_lost = atomic_load(&ticket->first_lost);
+  if (first_lost != LS_NONE_LOST && ticket->epoch == source->epoch) {
+    source->ceiling = LS_MIN(source->ceiling, delivered_until(ticket, first_lost));
+  }
   int64_t position;
-  if (delivered &&
-      ls_tracker_finish(source->tracker, ticket->epoch, ticket->sequence, ticket->position,
+  if (ls_tracker_finish(source->tracker, ticket->epoch, ticket->sequence, ticket->position,
                         &position) &&
       source->type->commit) {
-    source->type->commit(source, position);
+    source->type->commit(source, LS_MIN(position, source->ceiling));
   }
   free(ticket);
 

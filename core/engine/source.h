@@ -11,10 +11,12 @@ typedef struct {
   void (*resume)(ls_source *source);
   /* End soon, with ls_source_end. Any thread. */
   void (*stop)(ls_source *source);
-  /* Everything up to `position` is delivered. I/O thread. */
+  /* Everything up to `position` is delivered. On the thread of `verdicts`. */
   void (*commit)(ls_source *source, int64_t position);
   /* Releases what the connector holds, after its end. */
   void (*close)(ls_source *source);
+  /* Each record's offset is its position, so the start of a batch can be committed alone. */
+  bool has_offsets;
 } ls_source_type;
 
 struct ls_source {
@@ -23,7 +25,13 @@ struct ls_source {
   ls_source *older;
   ls_port port;
   uint32_t lane;
-  ls_tracker *tracker; /* the I/O thread's */
+  int64_t position; /* after the last batch */
+
+  ls_port verdicts; /* where tickets end: the I/O thread, unless the connector changes it */
+  /* That thread's. */
+  ls_tracker *tracker;
+  uint32_t epoch;
+  int64_t ceiling; /* the position of the first message that was not delivered */
 
   /* Under the job's mutex. */
   enum { LS_READING, LS_FAR_AHEAD, LS_OUT_OF_BUDGET } flow;
@@ -35,7 +43,10 @@ struct ls_source {
 
 void ls_source_init(ls_source *source, const ls_source_type *type, ls_job *job, const ls_port *port,
                     uint32_t lane);
-/* Takes a ticket that has its verdict. I/O thread. */
-void ls_source_finish(ls_ticket *ticket, bool delivered);
+/* Takes a ticket that has its verdict. */
+void ls_source_finish(ls_ticket *ticket);
+/* Begins a new epoch on a new lane: the batches in flight no longer count. Only for a source that
+ * reads on the thread of its `verdicts`. */
+void ls_source_restart(ls_source *source);
 /* Frees a job's list of sources. */
 void ls_sources_free(ls_source *newest);

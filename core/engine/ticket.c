@@ -7,6 +7,7 @@
 ls_ticket *ls_ticket_new(const ls_port *port, ls_source *source) {
   ls_ticket *ticket = ls_allocate(sizeof *ticket);
   atomic_init(&ticket->holds, 1);
+  atomic_init(&ticket->first_lost, LS_NONE_LOST);
   ticket->port = *port;
   ticket->source = source;
   if (source) atomic_fetch_add(&source->job->unsettled, 1);
@@ -18,12 +19,16 @@ ls_ticket *ls_ticket_hold(ls_ticket *ticket) {
   return ticket;
 }
 
-void ls_ticket_spoil(ls_ticket *ticket) { atomic_store(&ticket->spoiled, true); }
+void ls_ticket_spoil(ls_ticket *ticket, uint64_t serial) {
+  uint64_t lowest = atomic_load(&ticket->first_lost);
+  while (serial < lowest && !atomic_compare_exchange_weak(&ticket->first_lost, &lowest, serial))
+    continue;
+}
 
 void ls_ticket_release(ls_ticket *ticket) {
   if (atomic_fetch_sub(&ticket->holds, 1) > 1) return;
   ls_port port = ticket->port;
-  bool delivered = !atomic_load(&ticket->spoiled);
+  bool delivered = atomic_load(&ticket->first_lost) == LS_NONE_LOST;
   if (ticket->source) {
     atomic_fetch_sub(&ticket->source->job->unsettled, 1);
   } else {

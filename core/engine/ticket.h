@@ -5,20 +5,23 @@
 
 #include "ffi.h"
 
+#define LS_NONE_LOST UINT64_MAX
+
 typedef struct {
   atomic_uint holds;
-  atomic_bool spoiled;
+  _Atomic uint64_t first_lost; /* the lowest serial of which something was not delivered */
   ls_port port;
   ls_source *source;
   uint32_t epoch;
   uint64_t sequence;
-  int64_t position;
+  uint64_t first_serial;
+  int64_t start, position; /* where the source stood before the batch, and after it */
 } ls_ticket;
 
 /* Starts with one hold. When the last goes, `port` gets LS_SETTLED. A ticket with a source comes
  * with that event, for the receiver to free. */
 ls_ticket *ls_ticket_new(const ls_port *port, ls_source *source);
 ls_ticket *ls_ticket_hold(ls_ticket *ticket);
-/* Something made from the batch was not delivered. */
-void ls_ticket_spoil(ls_ticket *ticket);
+/* Something made from the message `serial` was not delivered; 0 stands for any of them. */
+void ls_ticket_spoil(ls_ticket *ticket, uint64_t serial);
 void ls_ticket_release(ls_ticket *ticket);

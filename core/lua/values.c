@@ -102,7 +102,13 @@ static int encode(lua_State *L) {
 /* Adds the value on top as a result. A string goes as its bytes. */
 static bool add_result(ls_encoder *encoder, ls_cursor *cursor, const char *text,
                        const ls_node *node) {
-  if (lua_type(encoder->L, -1) != LUA_TSTRING) {
+  int type = lua_type(encoder->L, -1);
+  if (type == LUA_TUSERDATA && lua_rawequal(encoder->L, -1, LS_TOMBSTONE_VALUE)) {
+    ls_arena_put(encoder->out, "null", 4);
+    ls_cursor_commit(cursor, LS_TOMBSTONE);
+    return true;
+  }
+  if (type != LUA_TSTRING) {
     if (!encode_within_limit(encoder, text, node)) return false;
     ls_cursor_commit(cursor, LS_JSON);
     return true;
@@ -221,7 +227,7 @@ static int bind(lua_State *L) {
       {"decode", decode},       {"load", load}, {"encode", encode}, {"emit", emit},
       {"emit_each", emit_each}, {"copy", copy}, {NULL, NULL},
   };
-  lua_settop(L, 3);
+  lua_settop(L, 4);
   memset(lua_newuserdata(L, sizeof(ls_value_state)), 0, sizeof(ls_value_state));
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, free_state);
@@ -230,7 +236,7 @@ static int bind(lua_State *L) {
   lua_insert(L, 1);
   lua_newtable(L);
   lua_insert(L, 1);
-  luaL_setfuncs(L, functions, 4);
+  luaL_setfuncs(L, functions, 5);
   return 1;
 }
 

@@ -14,6 +14,8 @@
 /* Functions: digits to a big integer, and cdata to its digits or nil. */
 #define LS_BIG_FROM_DIGITS lua_upvalueindex(3)
 #define LS_DIGITS_OF lua_upvalueindex(4)
+/* ls.tombstone */
+#define LS_TOMBSTONE_VALUE lua_upvalueindex(5)
 
 typedef struct {
   const void *address;

@@ -295,6 +295,7 @@ static size_t frame_more(ls_reader *reader, size_t room) {
 
 static ls_batch *begin_batch(ls_reader *reader) {
   ls_batch *batch = reader->parent ? ls_batch_derive(reader->parent) : ls_batch_new(reader->job, 0);
+  ls_body(batch)->mixed |= reader->parent != NULL; /* its serials are not its source's */
   reader->framer.batch = batch;
   if (!reader->parent) reader->envelope.time = ls_now();
   pending_of(reader)->first_size = reader->read_size + SMALLEST_READ;

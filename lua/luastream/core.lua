@@ -26,11 +26,11 @@ end
 ---@return string
 function core.strerror(number) return ffi.string(core.C.strerror(number or ffi.errno())) end
 
---- A C array that borrows the strings of `list`.
+--- A C array, ended by null, that borrows the strings of `list`.
 ---@param list string[]
 ---@return any
 function core.strings(list)
-  local array = ffi.new("const char *[?]", #list)
+  local array = ffi.new("const char *[?]", #list + 1)
   for i, text in ipairs(list) do
     array[i - 1] = text
   end

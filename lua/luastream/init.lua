@@ -14,6 +14,7 @@ local ls = {
   version = require "luastream.version",
   null = codec.null,
   drop = codec.drop,
+  tombstone = codec.tombstone,
   json = {},
   log = { debug = log.debug, info = log.info, warn = log.warn, error = log.error },
   base64 = require "luastream.library.base64",
@@ -31,10 +32,7 @@ local ls = {
 ---@return luastream.Stream
 function ls.from(address, options)
   if stream.is(address) then script.fail "ls.from: this is a stream already" end
-  local endpoint = connectors.source("ls.from", address, options)
-  local head = stream.add(require "luastream.steps.from", { endpoint = endpoint }, {})
-  if endpoint.options.format ~= "dead_letter" then return head end
-  return stream.add(require("luastream.steps.restore").step, {}, { head.node })
+  return stream.from(connectors.source("ls.from", address, options))
 end
 
 ---@param ... luastream.Stream
@@ -48,6 +46,11 @@ function ls.merge(...)
   end
   return stream.add(require "luastream.steps.merge", {}, inputs)
 end
+
+---@param address string
+---@param options? table
+---@return luastream.Redis
+function ls.redis(address, options) return require("luastream.library.redis").new(address, options) end
 
 ---@param options table
 function ls.configure(options)

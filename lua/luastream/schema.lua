@@ -7,6 +7,7 @@ local script = require "luastream.script"
 ---@field convert fun(value: any): any the value to use, or nil if it is not valid
 ---@field doc string
 ---@field default any
+---@field fields luastream.Field[]? it is a table of these
 
 ---@class luastream.FieldSpec
 ---@field doc string
@@ -35,11 +36,11 @@ local function edit_distance(a, b)
   return above[#b]
 end
 
---- The end of a message about a name that is not one of `known`.
 ---@param name any
 ---@param known string[]
----@return string
-function schema.suggest(name, known)
+---@return string? nearest
+---@return number distance
+function schema.nearest(name, known)
   local nearest, least = nil, math.huge
   name = tostring(name):lower():sub(1, 64)
   for _, candidate in ipairs(known) do
@@ -48,6 +49,15 @@ function schema.suggest(name, known)
       nearest, least = candidate, distance
     end
   end
+  return nearest, least
+end
+
+--- The end of a message about a name that is not one of `known`.
+---@param name any
+---@param known string[]
+---@return string
+function schema.suggest(name, known)
+  local nearest, least = schema.nearest(name, known)
   if not nearest then return "there are none" end
   local question = ('did you mean "%s"?'):format(nearest)
   if least <= 2 or #known == 1 then return question end
@@ -120,9 +130,15 @@ schema.count = schema.type("a whole number", function(value)
   local number = finite(value)
   return number and number % 1 == 0 and number or nil
 end)
-schema.boolean = schema.predicate(
+local TRUTHS = { [true] = true, [false] = false, ["true"] = true, ["false"] = false }
+schema.boolean = schema.type(
   "true or false",
-  function(value) return type(value) == "boolean" end
+  function(value) return TRUTHS[type(value) == "string" and value:lower() or value] end
+)
+schema.table = schema.predicate("a table", function(value) return type(value) == "table" end)
+schema.name = schema.predicate(
+  "a name",
+  function(value) return type(value) == "string" and value:find "^%Z+$" end
 )
 schema.text = schema.predicate("text", function(value) return type(value) == "string" end)
 schema.callback = schema.predicate(
@@ -151,19 +167,32 @@ schema.names = schema.predicate("a list of different names", function(value)
   return next(seen)
 end)
 
+--- An option that is a table of options.
+---@param name string
+---@param fields luastream.Field[]
+---@return luastream.Field
+function schema.group(name, fields)
+  local field = schema.table(name, { doc = "", default = {} })
+  field.fields = fields
+  return field
+end
+
 --- Names only the type of a wrong value, since text may be a secret.
 ---@param owner string
 ---@param field luastream.Field
 ---@param value any
 local function check(owner, field, value)
   if value == nil then value = field.default end
+  if field.fields then
+    return schema.options(("%s: %s"):format(owner, field.name), field.fields, value)
+  end
   local converted = field.convert(value)
   if converted ~= nil then return converted end
   local found = type(value) == "number" and ", not " .. value
     or type(value) == "string" and ""
     or value == nil and ", but it is missing"
     or ", not a " .. type(value)
-  local one_of = field.expects:find '^"' and "one of " or ""
+  local one_of = field.expects:find '^".*"$' and "one of " or ""
   script.fail("%s: %s must be %s%s%s", owner, field.name, one_of, field.expects, found)
 end
 

@@ -18,6 +18,9 @@ local fields = {
     max = "1GiB",
     doc = "a larger message fails, whether it is read or made",
   }),
+  schema.duration("restart", {
+    doc = "after a failure, wait this long and read on from the last acknowledged position, instead of exiting",
+  }),
   schema.duration("drain_timeout", {
     default = "25s",
     max = "24h",
@@ -31,6 +34,8 @@ local fields = {
 ---@field memory number
 ---@field max_message integer
 ---@field drain_timeout number
+---@field restart number?
+---@field until_end boolean? set by the command line
 local settings = schema.options("ls.configure", fields, {})
 
 settings.fields = fields

@@ -97,7 +97,7 @@ describe("a wrong script", function()
     ['ls.from("in", { fromat = "csv" })'] = 'ls.from: unknown option "fromat"; did you mean "format"?',
     ['ls.from("in", { format = "xml" })'] = 'ls.from: format must be one of "json", "csv"',
     ['ls.from("in", { encoding = "martian" })'] = 'there is no encoding "martian"',
-    ['ls.from("kafka://user:secret@host/topic")'] = 'ls.from: there is no connector for "kafka://" addresses\n',
+    ['ls.from("kafka://user:secret@host/topic")'] = 'ls.from: give credentials as rdkafka = { ["sasl.username"] = ..., ["sasl.password"] = ... }\n',
     ["ls.from({ id = 1 })"] = "ls.from: the table must be a list",
     ["ls.from({}):mapp(print)"] = 'a stream has no step "mapp"; did you mean "map"?',
     ["ls.from({}).map(print)"] = "write :map with a colon",
@@ -111,7 +111,7 @@ describe("a wrong script", function()
     ["ls.configure { thread = 2 }"] = 'ls.configure: unknown option "thread"; did you mean "threads"?',
     ['ls.form("in")'] = 'luastream has no "form"; did you mean "from"?',
     ['ls.env("LUASTREAM_UNSET")'] = "the environment variable LUASTREAM_UNSET is not set",
-    ['ls.cache("redis://:secret@host")'] = 'ls.cache: there is no cache for "redis:" addresses',
+    ['ls.cache("memcached://:secret@host")'] = 'ls.cache: the address must be "memory:", or like',
     ["local x = nil + 1"] = "attempt to perform arithmetic",
     ["ls.from("] = "unexpected symbol",
   } do

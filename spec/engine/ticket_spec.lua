@@ -34,7 +34,8 @@ describe("a ticket", function()
           else
             local abandons = random.chance(0.1);
             (abandons and C.ls_batch_abandon or C.ls_batch_settle)(
-              table.remove(live, math.random(#live))
+              table.remove(live, math.random(#live)),
+              unpack { abandons and 0 or nil }
             )
             delivered = delivered and not abandons
           end

@@ -1,5 +1,6 @@
 --- A scratch folder in which specs run the real executable. `require "sandbox"()` at the top of a
 --- describe block gives one that is emptied before each test.
+local C = require("luastream.core").C
 local busted = require "busted"
 
 local Sandbox = {}
@@ -124,14 +125,93 @@ function Sandbox:interrupt(options)
   )
 end
 
-return function()
+--- Waits until `test` returns something, and returns that.
+function Sandbox.eventually(test, seconds)
+  local deadline = C.ls_clock() + (seconds or 30)
+  while C.ls_clock() < deadline do
+    local result = test()
+    if result then return result end
+    C.ls_block(0.05)
+  end
+  error("it did not happen in time", 2)
+end
+
+Sandbox.sleep = C.ls_block
+
+local Process = {}
+Process.__index = Process
+
+function Process:log() return self.box:read(self.name .. ".log") or "" end
+
+--- Nil while it runs.
+function Process:status() return tonumber(self.box:read(self.name .. ".status") or "") end
+
+function Process:await(seconds)
+  local ok, status = pcall(Sandbox.eventually, function() return self:status() end, seconds)
+  return ok and status or error("it did not end:\n" .. self:log(), 2)
+end
+
+function Process:await_log(pattern, seconds)
+  if pcall(Sandbox.eventually, function() return self:log():find(pattern) end, seconds) then
+    return
+  end
+  error(("the log lacks %q:\n%s"):format(pattern, self:log()), 2)
+end
+
+function Process:signal(name)
+  if not self:status() then os.execute(("kill -%s %d 2>/dev/null"):format(name, self.pid)) end
+end
+
+--- Returns the exit status.
+function Process:stop(signal, seconds)
+  self:signal(signal or "TERM")
+  return self:await(seconds)
+end
+
+--- The most resident megabytes so far.
+function Process:peak()
+  return tonumber(self.box:read(("/proc/%d/status"):format(self.pid)):match "VmHWM:%s*(%d+)") / 1000
+end
+
+--- Runs one command in the background, until the test's end at the latest.
+function Sandbox:spawn(command)
+  local name = "../process" .. #self.processes + 1
+  self:write(name, command)
+  self:output(
+    (
+      (
+        '(bash -c "exec $(cat NAME)" >NAME.out 2>NAME.log & echo $! >NAME.pid; wait $! || echo $? >NAME.status;'
+        .. " [ -f NAME.status ] || echo 0 >NAME.status) &>/dev/null & until [ -s NAME.pid ]; do sleep 0.005; done"
+      ):gsub("NAME", name)
+    )
+  )
+  local process =
+    setmetatable({ box = self, name = name, pid = tonumber(self:read(name .. ".pid")) }, Process)
+  self.processes[#self.processes + 1] = process
+  return process
+end
+
+--- Starts a script in the background.
+function Sandbox:start(body, flags)
+  local path = ("p%d.lua"):format(#self.processes + 1)
+  self:write(path, 'local ls = require "luastream" ' .. body)
+  return self:spawn(("luastream %s %s"):format(flags or "", path))
+end
+
+local function new_sandbox()
   local sandbox = setmetatable({}, Sandbox)
   busted.before_each(function()
     sandbox.folder = output_of("mktemp -d"):sub(1, -2) .. "/work"
+    sandbox.processes = {}
     os.execute(("mkdir '%s'"):format(sandbox.folder))
   end)
-  busted.after_each(
-    function() os.execute(("rm -rf '%s'"):format(sandbox.folder:match "^(.*)/work$")) end
-  )
+  busted.after_each(function()
+    for _, process in ipairs(sandbox.processes) do
+      process:stop "KILL"
+    end
+    os.execute(("rm -rf '%s'"):format(sandbox.folder:match "^(.*)/work$"))
+  end)
   return sandbox
 end
+
+return setmetatable({ split = split }, { __call = new_sandbox })

@@ -10,7 +10,8 @@ usage: luastream [--threads N] PIPELINE.lua [ARG...]   run a pipeline
        luastream test [SPEC...]                        run busted specs
 
   -e CODE        Lua that changes `doc`; `return ls.drop` drops it, and `return VALUE`
-                 replaces it. An ADDRESS is a file, a glob, or - for stdin (the default).
+                 replaces it. An ADDRESS is a file, a glob, kafka://HOST/TOPIC, or - for
+                 stdin (the default).
   --threads N    Lua threads (default 1); the order of the output is kept
   --until-end    end once the sources have given what they hold now, as files always do
   --help, --version
@@ -65,7 +66,9 @@ function arguments.parse(words)
       code = code and error("-e may be given only once", 0)
         or take()
         or error("-e needs Lua code", 0)
-    elseif word:find "^%-." and word ~= "--" and word ~= "--until-end" then
+    elseif word == "--until-end" then
+      request.until_end = true
+    elseif word:find "^%-." and word ~= "--" then
       error(
         ("unknown option %s; %s"):format(
           word:match "^[^=]*",
@@ -77,7 +80,7 @@ function arguments.parse(words)
       request.command = word
     elseif word == "test" and request.command == "run" and not code then
       return { command = word, arguments = { unpack(words, at + 1) } }
-    elseif word ~= "--until-end" then
+    else
       -- After a script's path, or `--`, nothing is an option of ours.
       if word ~= "--" then rest[#rest + 1] = word end
       if word == "--" or not code then

@@ -1,18 +1,28 @@
 local connectors = require "luastream.connectors"
+local file_source = require "luastream.connectors.file_source"
+local plan = require "luastream.plan"
 local stream = require "luastream.plan.stream"
 
---- Declares the pipeline of `-e`: the addresses, one after another, through `edit` to stdout.
+--- Declares the pipeline of `-e`: the addresses through `edit` to stdout. Files are read one after
+--- another, and any other source beside them.
 ---@param addresses string[]
 ---@param edit function
 return function(addresses, edit)
-  local endpoint = connectors.source("-e", "-")
-  for _, address in ipairs(addresses) do
-    endpoint.label, endpoint.addresses = connectors.source("-e", address).label, addresses
+  local heads, files = {}, nil
+  for _, address in ipairs(addresses[1] and addresses or { "-" }) do
+    local endpoint = connectors.source("-e", address)
+    local is_file = endpoint.connector == file_source
+    if is_file and files then
+      table.insert(files.addresses, address)
+    else
+      files, endpoint.addresses = is_file and endpoint or files, { address }
+      heads[#heads + 1] = stream.from(endpoint)
+    end
   end
-  local ending = stream
-    .add(require "luastream.steps.from", { endpoint = endpoint }, {})
-    :map(edit)
-    :to "-"
-  local step = ending.node.inputs[1]
-  step.where, step.inputs[1].where, ending.node.where = "-e:1", nil, nil
+  local source = heads[2] and require("luastream").merge(unpack(heads)) or heads[1]
+  local mapped = source:map(edit)
+  mapped:to "-"
+  for _, node in ipairs(plan.nodes) do
+    node.where = node == mapped.node and "-e:1" or nil
+  end
 end

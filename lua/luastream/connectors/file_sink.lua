@@ -34,7 +34,7 @@ local file_sink = {
     }),
     schema.boolean("append", {
       default = false,
-      doc = "add to the file, syncing before a message counts as done, instead of replacing it at the end",
+      doc = "add to the file, syncing before a message counts as done, instead of replacing it at the end; always so for a source that is endless or has a `group`",
     }),
     schema.names(
       "columns",
@@ -53,6 +53,9 @@ local file_sink = {
 ---@return luastream.Endpoint
 function file_sink.declare(owner, address, options)
   local content, compression = files.extensions(address)
+  if options.takes_letters then
+    options.append, options.format = true, "lines"
+  end
   if NOT_WRITTEN[content] and options.format ~= "bytes" then
     script.fail("%s: .%s files are not written; .gz and .zst compress", owner, content)
   end
@@ -119,6 +122,7 @@ end
 ---@param claims { inputs: table<string, string>, outputs: table<string, luastream.Destination> }
 function file_sink.check(endpoint, where, claims)
   local address = endpoint.address
+  endpoint.options.append = endpoint.options.append or endpoint.outlasts_run
   local status = files.status(address == "-" and STDOUT or address)
   if status.type == C.LS_DIRECTORY then
     script.fail_at(where, "cannot write to %s: it is a folder", address)
@@ -148,7 +152,7 @@ function file_sink.check(endpoint, where, claims)
   end
   claims.outputs[name] = earlier or destination
   endpoint.destination = claims.outputs[name]
-  if endpoint.options.must_arrive then endpoint.destination.must_arrive = true end
+  if endpoint.options.takes_letters then endpoint.destination.must_arrive = true end
   if endpoint.options.append and status.size > 0 and not earlier and not destination.descriptor then
     prepare_to_append(destination, where)
   end
@@ -219,7 +223,7 @@ function file_sink.open(endpoint, job)
     job:fail(("cannot write to %s: %s"):format(label, core.strerror(errno)))
   end)
   writer.handle = C.ls_file_sink(core.context.job, writer.port, how)
-  function writer.conclude(_, complete)
+  function writer.conclude(complete)
     if partial then conclude(label, partial, path, complete, job) end
   end
   destination.writer = writer

@@ -2,13 +2,19 @@
 local core = require "luastream.core"
 local files = require "luastream.connectors.files"
 local formats = require "luastream.connectors.read_formats"
+local schema = require "luastream.schema"
 local script = require "luastream.script"
 local tally = require "luastream.engine.tally"
 
 local C = core.C
 
 local file_source = {
-  options = formats.options { "json", "csv", "text", "bytes", "dead_letter" },
+  options = schema.join(formats.options { "json", "csv", "text", "bytes", "dead_letter" }, {
+    schema.boolean(
+      "until_end",
+      { doc = "files always end; this lets one script take other addresses too" }
+    ),
+  }),
 }
 
 ---@param address string
@@ -85,16 +91,16 @@ function file_source.reader(endpoint, job)
   )
 end
 
----@param node luastream.Node
+---@param endpoint luastream.Endpoint
+---@param lane integer
 ---@param port luastream.Port
----@return any handle
----@return fun() stop
-function file_source.start(node, port)
-  local job, endpoint = core.context.job, node.source --[[@as luastream.Endpoint]]
+---@return luastream.Reading
+function file_source.start(endpoint, lane, port)
+  local job = core.context.job
   tally.add("bytes_total", endpoint.replayable and endpoint.size or math.huge)
   tally.add("terminals", endpoint.files[1] == "-" and C.isatty(0) or 0)
-  local handle = C.ls_file_source(job, port, node.id, file_source.reader(endpoint, job))
-  return handle, function() C.ls_source_stop(handle) end
+  local handle = C.ls_file_source(job, port, lane, file_source.reader(endpoint, job))
+  return { stop = function() C.ls_source_stop(handle) end }
 end
 
 return file_source

@@ -1,4 +1,5 @@
 --- Chooses the connector for an address, and opens a job's sinks.
+local address_of = require "luastream.connectors.address"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 
@@ -9,55 +10,113 @@ local script = require "luastream.script"
 ---@field addresses string[]? several to read one after another, instead
 ---@field options table
 ---@field label string how messages name it; it holds no secret
----@field replayable boolean? a source that can be read again from its start
----@field files string[]? a file source's paths
----@field size number? and their bytes
----@field destination luastream.Destination? a file sink's file
+--- A source:
+---@field replayable boolean? what it has not acknowledged can be read again
+---@field remembers boolean? the next run goes on where this one ended
+---@field endless boolean? it waits for more
+---@field is_raw boolean? its records need not be parsed until a step reads them
+---@field is_queue boolean? a retry's
+--- A sink:
+---@field takes_raw boolean? it does not need its records to be JSON
+---@field has_headers boolean?
+---@field routing table[]? operations that choose each message's key and destination
+---@field outlasts_run boolean? what it is given is not given again, so it must not wait for the end
+--- The connectors' own:
+---@field files string[]?
+---@field size number?
+---@field destination luastream.Destination?
+---@field topics string[]
+---@field properties table<string, string>
+---@field arrays any[]?
+
+--- A source that has started.
+---@class luastream.Reading
+---@field stop fun() asks for its end; safe to repeat
+---@field catch_up fun()? asks for LS_CAUGHT_UP
+---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
+
+--- By scheme, how the names of its modules begin.
+local SCHEMES = { kafka = "kafka" }
 
 local connectors = {}
 
+--- The module for one side of an address, the address as that takes it, and its checked options.
 ---@param owner string
----@param address string
-local function refuse_schemes(owner, address)
-  local scheme = address:match "^(%a[%w+]*://)" or address:match "^(stream:)"
-  if scheme then script.fail('%s: there is no connector for "%s" addresses', owner, scheme) end
-  if address == "" or address:find "%z" then script.fail("%s: the address is no path", owner) end
+---@param side "source"|"sink"
+---@param address any
+---@param given any
+---@param fields? fun(connector: table): luastream.Field[] by default its `options`
+---@return table connector, any address, table options
+local function choose(owner, side, address, given, fields)
+  local scheme, kind = address_of.scheme(address), type(address)
+  local is_lua = side == "source" and (kind == "table" or kind == "function")
+  if kind ~= "string" and not is_lua then
+    local expected = side == "source" and "text, a list or a function" or "text"
+    script.fail("%s: the address must be %s, not %s", owner, expected, kind)
+  elseif scheme and not SCHEMES[scheme] then
+    script.fail('%s: there is no %s for "%s:" addresses', owner, side, scheme)
+  elseif address == "" or (not is_lua and address:find "%z") then
+    script.fail("%s: the address is no path", owner)
+  end
+  local connector = require(
+    ("luastream.connectors.%s_%s"):format(SCHEMES[scheme] or is_lua and "lua" or "file", side)
+  )
+  local known = fields and fields(connector) or connector.options
+  if not scheme then return connector, address, schema.options(owner, known, given) end
+  local parsed = address_of.parse(owner, address)
+  return connector, parsed, address_of.options(owner, parsed, known, given)
 end
 
 ---@param owner string
 ---@param address any
----@param options any
+---@param given any
 ---@return luastream.Endpoint
-function connectors.source(owner, address, options)
-  local kind = type(address)
-  if kind == "string" then
-    refuse_schemes(owner, address)
-  elseif kind ~= "table" and kind ~= "function" then
-    script.fail("%s: the address must be text, a list or a function, not %s", owner, kind)
-  end
-  local connector = require(
-    kind == "string" and "luastream.connectors.file_source" or "luastream.connectors.lua_source"
-  )
-  return connector.declare(owner, address, schema.options(owner, connector.options, options))
+function connectors.source(owner, address, given)
+  local connector, place, options = choose(owner, "source", address, given)
+  return connector.declare(owner, place, options)
 end
 
 ---@param owner string
----@param address string
----@param options table already checked
+---@param address any
+---@param given any
 ---@return luastream.Endpoint
-function connectors.sink(owner, address, options)
-  refuse_schemes(owner, address)
-  return require("luastream.connectors.file_sink").declare(owner, address, options)
+function connectors.sink(owner, address, given)
+  local connector, place, options = choose(owner, "sink", address, given)
+  return connector.declare(owner, place, options)
+end
+
+--- A sink for dead letters.
+---@param owner string
+---@param address any
+---@param given any
+---@param own luastream.Field[] the handler's options, which are among those given
+---@return luastream.Endpoint
+function connectors.letter_sink(owner, address, given, own)
+  local connector, place, options = choose(
+    owner,
+    "sink",
+    address,
+    given,
+    function(connector) return schema.join(own, connector.letter_options or {}) end
+  )
+  options.takes_letters = true
+  return connector.declare(owner, place, options)
 end
 
 --- Finds the inputs, and raises if the plan must not run. It writes nothing.
----@param nodes luastream.Node[]
-function connectors.check(nodes)
+---@param stages luastream.Stage[]
+function connectors.check(stages)
   local claims = { inputs = {}, outputs = {} }
-  for _, side in ipairs { "source", "sink" } do
-    for _, node in ipairs(nodes) do
-      if node[side] then node[side].connector.check(node[side], node.where, claims) end
+  for _, stage in ipairs(stages) do
+    local node = stage.node or stage.reads
+    if node and node.source then node.source.connector.check(node.source, node.where, claims) end
+  end
+  for _, stage in ipairs(stages) do
+    local sink = stage.node and stage.node.sink
+    for node in pairs(sink and stage.sources or {}) do
+      sink.outlasts_run = sink.outlasts_run or node.source.endless or node.source.remembers
     end
+    if sink then sink.connector.check(sink, stage.node.where, claims) end
   end
 end
 

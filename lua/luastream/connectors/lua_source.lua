@@ -4,6 +4,7 @@ local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
 local ffi = require "ffi"
 local log = require "luastream.library.log"
+local plan = require "luastream.plan"
 local scheduler = require "luastream.engine.scheduler"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
@@ -131,15 +132,15 @@ function Feeder:fill()
   return true
 end
 
----@param job luastream.Job
-function Feeder:run(job)
+---@param fail fun(report: string)
+function Feeder:run(fail)
   while not self.stopping do
     if C.ls_source_admit(self.handle) then
       local ok, more = xpcall(self.fill, script.trap, self)
       self:flush()
       if not ok then
         local text, where = script.untrap(more)
-        job:fail(("%s: the source's function failed:\n  %s"):format(where or self.node.where, text))
+        fail(("%s: the source's function failed:\n  %s"):format(where or self.node.where, text))
       end
       if not ok or not more then return self:finish(C.LS_EXHAUSTED) end
       scheduler.pause()
@@ -160,26 +161,26 @@ function Feeder:stop()
   end)
 end
 
----@param node luastream.Node
+---@param endpoint luastream.Endpoint
+---@param id integer
 ---@param port luastream.Port
----@param job luastream.Job
----@return any handle
----@return fun() stop
-function lua_source.start(node, port, job)
+---@param fail fun(report: string)
+---@return luastream.Reading
+function lua_source.start(endpoint, id, port, fail)
   local room = scheduler.condition()
   local wake = scheduler.listen(function() room:notify() end)
   local feeder = setmetatable({
-    node = node,
-    handle = C.ls_fed_source(core.context.job, port, node.id, wake),
+    node = plan.nodes[id],
+    handle = C.ls_fed_source(core.context.job, port, id, wake),
     model = ffi.new("ls_record", { data = "" }),
-    next_value = lua_source.iterator(node.source.address),
+    next_value = lua_source.iterator(endpoint.address),
     room = room,
     bytes = 0,
     count = 0,
   }, Feeder)
   tally.add("bytes_total", math.huge)
-  scheduler.spawn(function() feeder:run(job) end)
-  return feeder.handle, function() feeder:stop() end
+  scheduler.spawn(function() feeder:run(fail) end)
+  return { stop = function() feeder:stop() end }
 end
 
 return lua_source

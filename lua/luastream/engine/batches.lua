@@ -31,6 +31,15 @@ function batches.slice(batch, first, stop)
   return piece
 end
 
+--- Takes over a batch, and returns one like it that no other branch has.
+---@param batch luastream.Batch
+---@return luastream.Batch
+function batches.unshared(batch)
+  local own = batches.slice(batch, 0, batch.count)
+  C.ls_batch_settle(batch)
+  return own
+end
+
 --- Emits a batch, or settles it if nothing is left in it.
 ---@param emit luastream.Emit
 ---@param batch luastream.Batch

@@ -69,6 +69,13 @@ end
 function failures.place_of(record)
   local position = message.position(record)
   local words = { position.path == "-" and "stdin" or position.path }
+  if position.topic then
+    words[#words + 1] = ("topic %s partition %d offset %d"):format(
+      position.topic,
+      position.partition,
+      position.offset
+    )
+  end
   if position.entry then words[#words + 1] = "entry " .. position.entry end
   if position.line then
     words[#words + 1] = ("%s %d"):format(words[1] and "line" or "message", position.line)

@@ -5,9 +5,11 @@ local batches = require "luastream.engine.batches"
 local failures = require "luastream.engine.failures"
 local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
+local writes = require "luastream.engine.writes"
 
 --- Batches that each thread may have waiting, so that none idles while the first is busy.
 local BATCHES_PER_THREAD = 4
+local UNCONFIRMED_BATCHES = 4
 
 local fused_stage = {}
 
@@ -24,33 +26,50 @@ end
 ---@param job luastream.Job
 ---@param stage luastream.Stage
 ---@param cursor luastream.Cursor
----@param advance fun(): table? moves the cursor
----@param deliver fun(out: luastream.Batch, notes: table)
+---@param advance fun(): luastream.Run? moves the cursor
+---@param deliver fun(out: luastream.Batch, run: luastream.Run?)
 local function work_through(job, stage, cursor, advance, deliver)
-  local batch, counted, whole = cursor["in"], 0, true
+  local batch, counted, first = cursor["in"], 0, 0
   repeat
-    local notes, out = advance(), cursor.out
+    local run, out = advance(), cursor.out
     if job.refuses(stage, batch) then
       job:discard(stage, out)
-      whole = false
       break
     end
+    failures.blame(out, assert(stage.blames))
     if stage.reads then
-      failures.blame(out, stage.reads)
       local is_fresh = stage.reads.source and batch.records[0].envelope.attempt == 1
       if is_fresh then tally.add("read", cursor.visited - counted) end
     end
     if stage.consumes then tally.add("delivered", cursor.consumed) end
-    counted, cursor.consumed = cursor.visited, 0
+    counted, first, cursor.consumed = cursor.visited, C.ls_cursor_position(cursor), 0
     -- With no handler below, nothing after a failure may have an effect.
     local doomed = out.failures > 0 and not stage.guarded
-    stage.closed = doomed
-    deliver(out, notes or {})
+    stage.closed = doomed or nil
+    deliver(out, run)
   until doomed or not C.ls_cursor_has_more(cursor) or job:gives_up(stage, batch)
-  whole = whole and not C.ls_cursor_has_more(cursor)
   C.ls_cursor_free(cursor)
-  if whole then return C.ls_batch_settle(batch) end
-  job:discard(stage, batch)
+  if first == batch.count then return C.ls_batch_settle(batch) end
+  job:discard(stage, batch, first)
+end
+
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param emit luastream.Emit takes markers
+---@param deliver fun(out: luastream.Batch, run: luastream.Run)
+---@return fun(batch: luastream.Batch, given: any)
+local function on_this_thread(job, stage, emit, deliver)
+  return function(batch, given)
+    if batch.mark ~= C.LS_DATA then return emit(batch) end
+    local cursor = new_cursor(stage, batch)
+    work_through(
+      job,
+      stage,
+      cursor,
+      function() return stage.loop:advance(cursor, given) end,
+      deliver
+    )
+  end
 end
 
 --- Runs the loop on this thread, and gives `deliver` each batch of results with its notes.
@@ -59,12 +78,27 @@ end
 ---@param emit luastream.Emit takes markers
 ---@param deliver fun(out: luastream.Batch, notes: table)
 ---@return luastream.Emit
-function fused_stage.here(job, stage, emit, deliver)
-  return function(batch)
-    if batch.mark ~= C.LS_DATA then return emit(batch) end
-    local cursor = new_cursor(stage, batch)
-    work_through(job, stage, cursor, function() return stage.loop:advance(cursor) end, deliver)
-  end
+function fused_stage.noting(job, stage, emit, deliver)
+  return on_this_thread(
+    job,
+    stage,
+    emit,
+    function(out, run) deliver(writes.confirm(run, out), run.notes) end
+  )
+end
+
+--- Runs the loop on this thread. Results wait for their writes while the next batch is worked on.
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param emit luastream.Emit
+---@return fun(batch: luastream.Batch, given: any)
+function fused_stage.here(job, stage, emit)
+  local function leave(batch) batches.pass_on(emit, batch) end
+  local window = Window.new(leave, UNCONFIRMED_BATCHES)
+  return on_this_thread(job, stage, function(marker) window:pass(marker) end, function(out, run)
+    if not run.writes then return window:pass(out) end
+    window:add(out.lane, function() leave(writes.confirm(run, out)) end)
+  end)
 end
 
 ---@param job luastream.Job
@@ -74,7 +108,7 @@ end
 function fused_stage.open(job, stage, emit)
   local function deliver(out) batches.pass_on(emit, out) end
   local pool = job.pool
-  if not pool or stage.stateful then return fused_stage.here(job, stage, emit, deliver) end
+  if not pool or stage.stateful then return fused_stage.here(job, stage, emit) end
 
   local window = Window.new(emit, pool.size * BATCHES_PER_THREAD)
   return function(batch)

@@ -19,8 +19,9 @@ local function ending(job, stage)
 
   return function(batch)
     if batch.mark == C.LS_END then job:reach_end() end
+    if batch.mark ~= C.LS_DATA and writer then writer:flush() end
     if batch.mark ~= C.LS_DATA then return C.ls_batch_settle(batch) end
-    if stopped then return C.ls_batch_abandon(batch) end
+    if stopped then return C.ls_batch_abandon(batch, 0) end
     if writer then batch = writer:format(batch, node) end
     if batch.failures == 0 then return deliver(batch) end
 
@@ -31,7 +32,7 @@ local function ending(job, stage)
     local before = batches.slice(batch, 0, healthy)
     stopped = true
     job:fail_on(batch.records + healthy, stage)
-    C.ls_batch_abandon(batch)
+    C.ls_batch_abandon(batch, healthy)
     deliver(before)
   end
 end
@@ -74,7 +75,7 @@ local function enter_afresh(out, record)
   entered.origin, entered.route, entered.gathered, entered.entry = nil, 0, false, entries
   if record.envelope.attempt > 1 then
     local envelope = C.ls_batch_envelope(out, record.envelope)
-    envelope.attempt, envelope.passed, entered.envelope = 1, 0, envelope
+    envelope.attempt, envelope.passed, envelope.retried_by, entered.envelope = 1, 0, 0, envelope
   end
 end
 
@@ -106,9 +107,9 @@ local function prepare(job, stage)
   function stage.open(emit, for_retry) return job:gate(stage, open(emit, for_retry)) end
 end
 
---- Returns where each source's batches go, by its stage.
+--- Returns each source's stage, and where its batches go.
 ---@param job luastream.Job
----@return table<luastream.Stage, luastream.Emit>
+---@return { head: luastream.Stage, push: luastream.Emit }[]
 return function(job)
   local heads, branches = {}, {}
   for number = #job.stages, 1, -1 do
@@ -116,7 +117,8 @@ return function(job)
     prepare(job, stage)
     local push = stage.open(branches[stage] and fan_out(branches[stage]) or ending(job, stage))
     if stage.inputs[2] then push = awaiting_all(push, #stage.inputs) end
-    if not stage.inputs[1] then heads[stage] = push end
+    local intake = stage.intake or not stage.inputs[1] and { head = stage, push = push }
+    if intake then table.insert(heads, 1, intake) end
 
     local routes = 0
     for _, input in ipairs(stage.inputs) do

@@ -1,5 +1,6 @@
 --- A running script, as its first thread sees it: its sources and sinks, and how it ends.
 local Feed = require "luastream.engine.feed"
+local clients = require "luastream.clients"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
@@ -18,6 +19,8 @@ local C = core.C
 ---@field draining boolean
 ---@field failed boolean
 ---@field feeds table<luastream.Node, luastream.Feed> by source
+---@field feed_of table<integer, luastream.Feed> by lane
+---@field private revoked table<integer, true> lanes whose messages another reader will get
 ---@field cut_short table<luastream.Node, true> sources that were not read to their end
 ---@field private changed luastream.Condition
 ---@field private stopped_on_message boolean?
@@ -34,6 +37,8 @@ function Job.new(stages)
     draining = false,
     failed = false,
     feeds = {},
+    feed_of = {},
+    revoked = {},
     cut_short = {},
     changed = scheduler.condition(),
   }, Job)
@@ -45,7 +50,7 @@ end
 function Job:drain()
   self.draining = true
   for _, feed in pairs(self.feeds) do
-    feed.stop()
+    feed:stop()
   end
   self.changed:notify()
 end
@@ -70,6 +75,23 @@ function Job:fail(report)
   log.report(report)
   self.failed = true
   self:drain()
+end
+
+--- Fails so that nothing more passes any stage: steps are about to fail for no fault of their
+--- messages, which no handler may take.
+---@param report string
+function Job:abort(report)
+  for _, stage in ipairs(self.stages) do
+    stage.closed = true
+  end
+  if not self.failed then self:fail(report) end
+end
+
+--- Has the messages of a lane dropped wherever they would wait.
+---@param lane integer
+function Job:revoke(lane)
+  self.revoked[lane] = true
+  self.changed:notify()
 end
 
 --- Fails because of a message that no handler took.
@@ -97,7 +119,8 @@ end
 function Job:satisfy(stage)
   if stage.unwanted then return end
   stage.unwanted = true
-  if self.feeds[stage.reads] then self.feeds[stage.reads].stop() end
+  if stage.intake then self:satisfy(stage.intake.head) end
+  if self.feeds[stage.reads] then self.feeds[stage.reads]:stop() end
   for _, input in ipairs(stage.inputs) do
     local is_wanted = false
     for _, branch in ipairs(input.outputs) do
@@ -115,7 +138,8 @@ end
 ---@return boolean
 function Job.refuses(stage, batch)
   local is_retried = batch.count > 0 and batch.records[0].envelope.attempt > 1
-  return stage.closed or (stage.unwanted and not is_retried) or false
+  local is_dropped = stage.dropping and stage.dropping[batch.lane]
+  return stage.closed or is_dropped or (stage.unwanted and not is_retried) or false
 end
 
 --- Lets through to `push` the markers, and the batches that the stage does not refuse.
@@ -142,6 +166,10 @@ function Job:gives_up(stage, batch)
     replayable = replayable and node.source.replayable == true
   end
   stage.closed = stage.closed or replayable
+  if self.revoked[batch.lane] then
+    stage.dropping = stage.dropping or {}
+    stage.dropping[batch.lane] = true
+  end
   return self.refuses(stage, batch)
 end
 
@@ -162,14 +190,16 @@ end
 --- Disposes of a batch that a closed stage will not pass on.
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
-function Job:discard(stage, batch)
-  local on_purpose = stage.unwanted and not self.failed
-  for node in pairs(stage.sources) do
+---@param first? integer the records before this one have been passed on
+function Job:discard(stage, batch, first)
+  local on_purpose, feed = stage.unwanted and not self.failed, self.feed_of[batch.lane]
+  for node in pairs(feed and { [feed.node] = true } or stage.sources) do
     -- Where another branch reads on, its messages must still count as done.
     if on_purpose and not self.feeds[node].head.unwanted then return C.ls_batch_settle(batch) end
     if not on_purpose then self.cut_short[node] = true end
   end
-  C.ls_batch_abandon(batch)
+  if batch.count == 0 then return C.ls_batch_settle(batch) end
+  C.ls_batch_abandon(batch, first or 0)
 end
 
 -- Running -----------------------------------------------------------------------------------------
@@ -189,12 +219,16 @@ function Job:close_sinks()
   for _, writer in ipairs(distinct) do
     writer:close()
   end
+  clients.await_writes()
   local unsettled = C.ls_job_unsettled(core.context.job)
   if unsettled > 0 then
     self:fail(("luastream: internal error: %d batches have no verdict"):format(unsettled))
   end
+  for _, feed in pairs(unsettled == 0 and self.feeds or {}) do
+    feed:await_close()
+  end
   for _, writer in ipairs(distinct) do
-    writer:conclude(not self.failed and not incomplete[writer])
+    if writer.conclude then writer.conclude(not self.failed and not incomplete[writer]) end
   end
 end
 
@@ -203,12 +237,10 @@ end
 ---@return integer
 function Job:run(nodes)
   if connectors.open_sinks(nodes, self) then
-    local heads = wire(self)
-    for _, stage in ipairs(self.stages) do
-      if heads[stage] then
-        self.feeds[stage.reads] = Feed.start(self, stage, heads[stage])
-        if self.draining or stage.unwanted then self.feeds[stage.reads].stop() end
-      end
+    for _, intake in ipairs(wire(self)) do
+      local feed = Feed.start(self, intake.head, intake.push)
+      self.feeds[feed.node] = feed
+      if self.draining or intake.head.unwanted then feed:stop() end
     end
     while self.open_ends > 0 do
       self.changed:wait()
@@ -225,6 +257,15 @@ function Job:run(nodes)
     )
   end
   return self.failed and 1 or 0
+end
+
+--- Frees what this job, which has run, still holds, and returns another to run in its place.
+---@param stages luastream.Stage[]
+---@return luastream.Job
+function Job:successor(stages)
+  self.feeds = {}
+  C.ls_job_free_connectors(core.context.job)
+  return Job.new(stages)
 end
 
 return Job

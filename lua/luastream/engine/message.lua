@@ -11,6 +11,7 @@ local C = core.C
 
 ---@class luastream.Changes
 ---@field key string|false|nil false clears it
+---@field destination string?
 ---@field time number?
 ---@field headers luastream.Headers?
 ---@field meta table?
@@ -21,7 +22,9 @@ local C = core.C
 ---@field step integer the node whose function runs
 ---@field rejected string|false
 ---@field changes luastream.Changes|false
----@field notes table<integer, any>
+---@field notes table<integer, any> by position among the results, from 0
+---@field given any
+---@field writes luastream.Dependency[]? what its results must wait for
 
 ---@class luastream.Message
 ---@field key string?
@@ -37,6 +40,9 @@ local C = core.C
 ---@field path string?
 ---@field entry string?
 ---@field line integer?
+---@field topic string?
+---@field partition integer?
+---@field offset integer?
 
 local message = {}
 
@@ -49,10 +55,15 @@ end
 ---@param record luastream.Record
 ---@return luastream.Position
 function message.position(record)
+  local envelope = record.envelope
+  local topic = core.text(envelope.topic)
   return {
-    path = core.text(record.envelope.path),
-    entry = core.text(record.envelope.entry),
+    path = core.text(envelope.path),
+    entry = core.text(envelope.entry),
     line = record.line > 0 and record.line or nil,
+    topic = topic,
+    partition = topic and envelope.partition,
+    offset = topic and envelope.offset,
   }
 end
 
@@ -105,7 +116,7 @@ local methods = {}
 
 function methods.bytes(msg)
   local record = run_of(msg).cursor.record
-  return ffi.string(record.data, record.length)
+  return record.kind ~= C.LS_TOMBSTONE and ffi.string(record.data, record.length) or nil
 end
 
 function methods.reject(msg, reason)
@@ -137,6 +148,10 @@ local getters = {
 ---@param run luastream.Run
 ---@param value any
 function message.set_key(run, value) changes_of(run).key = key.text(value) or false end
+
+---@param run luastream.Run
+---@param topic string
+function message.set_destination(run, topic) changes_of(run).destination = topic end
 
 local SETTABLE_TYPES = { time = "number", meta = "table" }
 
@@ -180,6 +195,7 @@ function message.commit(run)
   local envelope = C.ls_batch_envelope(out, run.cursor.envelope)
   envelope.time = changes.time or envelope.time
   if changes.key ~= nil then message.store(out, envelope.key, changes.key or nil) end
+  if changes.destination then message.store(out, envelope.destination, changes.destination) end
   if changes.headers then
     message.store(out, envelope.headers, packed_pairs.pack(changes.headers.pairs))
   end

@@ -36,6 +36,19 @@ function packed_pairs.pack(list)
   return list[1] and packed:get()
 end
 
+--- Whether bytes from outside are a packed list.
+---@param bytes string
+---@return boolean
+function packed_pairs.is_packed(bytes)
+  local at, count = 0, 0
+  while at + 4 <= #bytes do
+    ffi.copy(length, ffi.cast("const char *", bytes) + at, 4)
+    if length[0] < 0 then return false end
+    at, count = at + 4 + length[0], count + 1
+  end
+  return at == #bytes and count % 2 == 0
+end
+
 ---@param slice any an `ls_slice`
 ---@return luastream.Pair[]
 function packed_pairs.unpack(slice)

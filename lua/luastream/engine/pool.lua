@@ -1,8 +1,11 @@
 --- Shares fused loops out among a job's Lua threads. The first thread owns the graph and lends a
 --- cursor to whichever thread, itself included, has the least to do.
+local Health = require "luastream.connectors.health"
+local clients = require "luastream.clients"
 local core = require "luastream.core"
 local ffi = require "ffi"
 local scheduler = require "luastream.engine.scheduler"
+local writes = require "luastream.engine.writes"
 
 local C, context = core.C, core.context
 
@@ -26,7 +29,8 @@ function Pool.serve(stages, reply)
   scheduler.spawn(function()
     while true do
       local work = queue:pop()
-      work.loop:advance(work.cursor)
+      local run = work.loop:advance(work.cursor)
+      work.cursor.out = writes.confirm(run, work.cursor.out)
       C.ls_port_send(reply, C.LS_WORK_DONE, 0, work.cursor)
       scheduler.pause()
     end
@@ -48,6 +52,7 @@ function Pool.start(size, stages, argument)
   local answered, loaded = 1, true
   local port = scheduler.listen(function(event)
     if event.kind == C.LS_WORK_DONE then return self.lent[identity(event.pointer)]() end
+    if event.kind == C.LS_FAILED then return clients.on_hopeless(Health.text_of(event)) end
     answered = answered + 1
     if event.kind == C.LS_ENDED then
       self.running, loaded = self.running - 1, false

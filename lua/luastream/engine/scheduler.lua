@@ -64,16 +64,21 @@ function scheduler.spawn(body) ready[#ready + 1] = coroutine.create(body) end
 --- Lets events in, and other tasks run.
 function scheduler.pause() coroutine.yield() end
 
---- Where the caller cannot yield to the scheduler (while the script loads, in a coroutine of its
---- own, or under a C function), this blocks the thread instead.
+--- The running task, if there is one.
+---@return thread?
+function scheduler.task() return current end
+
+--- False while the script loads, in a coroutine of the script's own, and under a C function.
+local function can_yield()
+  ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has isyieldable)
+  return current and coroutine.running() == current and coroutine.isyieldable()
+end
+
+--- Where the caller cannot yield, this blocks the thread instead.
 ---@param seconds number
 function scheduler.sleep(seconds)
-  ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has isyieldable)
-  if current and coroutine.running() == current and coroutine.isyieldable() then
-    suspend({}, seconds)
-  else
-    C.ls_block(seconds)
-  end
+  if can_yield() then return suspend({}, seconds) end
+  C.ls_block(seconds)
 end
 
 ---@class luastream.Condition
@@ -144,6 +149,10 @@ end
 
 function Queue:length() return self.last - self.first + 1 end
 
+function Queue:oldest() return self.items[self.first] end
+
+function Queue:newest() return self.items[self.last] end
+
 function Queue:push(item)
   self.last = self.last + 1
   self.items[self.last] = item
@@ -178,15 +187,28 @@ end
 ---@param port luastream.Port
 function scheduler.close(port) listeners[port.token] = nil end
 
-local function await_events()
-  local busy = #ready > 0 or #paused > 0
-  C.ls_loop_wait(loop, busy and 0 or timers[1] and math.max(timers[1].at - C.ls_clock(), 0) or -1)
+---@param seconds number the longest to wait; negative for no limit
+local function take_events(seconds)
+  C.ls_loop_wait(loop, seconds)
   while true do
     local event = C.ls_loop_next(loop)
     if event == nil then break end
     local listener = listeners[event.token]
     if listener then listener(event) end
   end
+end
+
+--- Waits for a condition that a listener notifies. Where the caller cannot yield, only listeners run
+--- meanwhile, and it may return sooner.
+---@param condition luastream.Condition
+function scheduler.await(condition)
+  if can_yield() then return condition:wait() end
+  take_events(-1)
+end
+
+local function await_events()
+  local busy = #ready > 0 or #paused > 0
+  take_events(busy and 0 or timers[1] and math.max(timers[1].at - C.ls_clock(), 0) or -1)
   while timers[1] and (not timers[1].task or timers[1].at <= C.ls_clock()) do
     wake(timers[1])
     remove_first_timer()

@@ -5,7 +5,7 @@ local C = core.C
 
 local tally = { PREFIX = "luastream." }
 
----@alias luastream.Tally "read"|"delivered"|"failed"|"dead_lettered"|"repaired"|"bytes_total"|"bytes_done"|"terminals"
+---@alias luastream.Tally "read"|"delivered"|"failed"|"dead_lettered"|"queued"|"repaired"|"bytes_total"|"bytes_done"|"terminals"
 
 ---@param name luastream.Tally
 ---@param job? any by default, this worker's

@@ -2,6 +2,7 @@
 local Pool = require "luastream.engine.pool"
 local big_integer = require "luastream.json.big_integer"
 local buffer = require "string.buffer"
+local clients = require "luastream.clients"
 local compile = require "luastream.plan.compile"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
@@ -23,6 +24,7 @@ local C, context = core.C, core.context
 ---@field source string its text
 ---@field arguments string[]
 ---@field threads integer?
+---@field until_end boolean?
 ---@field shape string? given to helpers: the plan that they must come to
 
 local WRONG_SCRIPT = 2
@@ -84,28 +86,63 @@ local function help(request, stages)
     if event.kind == C.LS_WORK then return lend(event) end
     done:notify()
   end, 0)
+  function clients.on_hopeless(report)
+    C.ls_port_send(context.parent, C.LS_FAILED, 0, C.strdup(report))
+  end
   C.ls_port_send(context.parent, C.LS_RUNNING, 0, nil)
   done:wait()
   return 0
+end
+
+--- Raises if the plan must not run.
+---@param stages luastream.Stage[]
+local function check(stages)
+  connectors.check(stages)
+  for _, node in ipairs(settings.restart and plan.nodes or {}) do
+    if node.source and not node.source.replayable then
+      script.fail_at(
+        node.where,
+        "restart needs sources that can be read again, and %s cannot",
+        node.source.label
+      )
+    end
+  end
 end
 
 ---@param request luastream.Request
 ---@param stages luastream.Stage[]
 ---@return integer
 local function lead(request, stages)
-  local job = require("luastream.engine.job").new(stages)
-  scheduler.listen(function() job:drain() end, 0)
-  if not blaming_script(connectors.check, plan.nodes) then return WRONG_SCRIPT end
+  local Job, signalled, signal = require "luastream.engine.job", false, scheduler.condition()
+  local job = Job.new(stages)
+  scheduler.listen(function()
+    signalled = true
+    job:drain()
+    signal:notify()
+  end, 0)
+  function clients.on_hopeless(report) job:abort(report) end
+  if not blaming_script(check, stages) then return WRONG_SCRIPT end
 
-  local threads, loaded = request.threads or settings.threads, true
+  local threads, pool, loaded = request.threads or settings.threads, nil, true
   if threads > 1 then
     request.shape = describe(plan.nodes, stages)
-    job.pool, loaded = Pool.start(threads, stages, buffer.encode(request))
+    pool, loaded = Pool.start(threads, stages, buffer.encode(request))
   end
   C.ls_job_set_budget(context.job, settings.memory)
   C.ls_port_send(context.parent, C.LS_RUNNING, settings.drain_timeout * 1000, nil)
-  local status = loaded and job:run(plan.nodes) or WRONG_SCRIPT
-  if job.pool then job.pool:stop() end
+  local status = WRONG_SCRIPT
+  while loaded do
+    job.pool = pool
+    clients.connect()
+    status = job:run(plan.nodes)
+    if status == 0 or not settings.restart or signalled then break end
+    log.warn(("restarting in %s s, from the last acknowledged position"):format(settings.restart))
+    signal:wait(settings.restart)
+    if signalled then break end
+    job = job:successor(compile(plan.nodes))
+    loaded = blaming_script(check, job.stages)
+  end
+  if pool then pool:stop() end
   return status
 end
 
@@ -114,6 +151,7 @@ return function()
   local request = buffer.decode(ffi.string(context.argument.data, context.argument.length)) --[[@as luastream.Request]]
   if request.command == "test" then return require "luastream.cli.test"(request.arguments) end
   shared.is_helper = request.shape ~= nil
+  settings.until_end = request.until_end
   prepare_state(request)
   local ok, stages = blaming_script(load_script, request)
   if not ok then return WRONG_SCRIPT end

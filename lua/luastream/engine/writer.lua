@@ -1,31 +1,59 @@
---- A sink as stages use it: its format, its back pressure and its end.
+--- A sink as stages use it: its format, its back pressure, its refusals and its end.
 local core = require "luastream.core"
+local ffi = require "ffi"
 local scheduler = require "luastream.engine.scheduler"
 local tally = require "luastream.engine.tally"
 
 local C = core.C
 
+--- A sink that is full for this long may be waiting for its batch to fill.
+local PATIENCE_SECONDS = 0.05
+
 ---@class luastream.Writer
 ---@field port luastream.Port
----@field handle any `ls_sink *`, which the connector sets
----@field conclude fun(self: luastream.Writer, complete: boolean) the connector's last step, after `close`
+--- The connector sets these:
+---@field handle any `ls_sink *`
+---@field health luastream.Health?
+---@field refuses_late boolean? its server may refuse what has passed the screen
+---@field conclude fun(complete: boolean)? its last step, after `close`
+--- Its stage sets this. It takes over a batch of such refusals, and may wait:
+---@field on_refusal luastream.Emit
 ---@field package formatter luastream.WriteFormat
 ---@field package changed luastream.Condition
+---@field package refusals luastream.Lock they are dealt with in order
+---@field package is_full boolean?
 ---@field package closed boolean?
 local Writer = {}
 Writer.__index = Writer
 
 ---@param formatter luastream.WriteFormat
----@param on_failure fun(errno: integer)
+---@param on_failure? fun(errno: integer)
 ---@return luastream.Writer
 function Writer.new(formatter, on_failure)
-  local self = setmetatable({ formatter = formatter, changed = scheduler.condition() }, Writer)
+  local self = setmetatable(
+    { formatter = formatter, changed = scheduler.condition(), refusals = scheduler.lock() },
+    Writer
+  )
   self.port = scheduler.listen(function(event)
-    if event.kind == C.LS_FAILED then on_failure(event.value) end
-    self.closed = self.closed or event.kind == C.LS_CLOSED
+    if event.kind == C.LS_NOTICE then return self.health:note(event) end
+    if event.kind == C.LS_REFUSAL then
+      return self:take_refusal(ffi.cast("ls_batch *", event.pointer))
+    end
+    if event.kind == C.LS_FAILED and on_failure then on_failure(event.value) end
+    self.closed, self.is_full = self.closed or event.kind == C.LS_CLOSED, false
     self.changed:notify()
   end)
   return self
+end
+
+---@package
+---@param batch luastream.Batch
+function Writer:take_refusal(batch)
+  scheduler.spawn(function()
+    self.refusals:acquire()
+    self.on_refusal(batch)
+    self.refusals:release()
+  end)
 end
 
 --- Takes over a batch, and returns one in which what the sink would refuse has failed.
@@ -53,14 +81,20 @@ function Writer:write_header()
   C.ls_sink_write(self.handle, batch, tally.counter "delivered", 0)
 end
 
+--- Has what was written leave now.
+function Writer:flush() C.ls_sink_flush(self.handle) end
+
 --- Takes over a formatted batch, and waits while the sink is behind.
 ---@param batch luastream.Batch
 ---@param counted_as luastream.Tally
 function Writer:write(batch, counted_as)
   self:write_header()
-  if not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count) then
-    self.changed:wait()
-  end
+  self.is_full = not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count)
+  if C.ls_job_is_over_budget(core.context.job) then self:flush() end
+  if self.is_full then self.changed:wait(PATIENCE_SECONDS) end
+  if not self.is_full then return end
+  self:flush()
+  self.changed:wait()
 end
 
 --- Waits until all that was written is settled.
@@ -70,6 +104,7 @@ function Writer:close()
   while not self.closed do
     self.changed:wait()
   end
+  scheduler.close(self.port)
 end
 
 return Writer

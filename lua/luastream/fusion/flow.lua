@@ -51,6 +51,10 @@ function Flow:escape(first, last)
   end
 end
 
+local function mark_tested(path) path.tested = true end
+
+function Flow:test(register) self:each_path(register, mark_tested) end
+
 function Flow:forget(first, last)
   for register in pairs(self.registers) do
     if register >= first and register <= (last or first) then self.registers[register] = nil end
@@ -109,6 +113,7 @@ function Flow:call(base, argument_count, starts_loop)
     self:escape(base)
     self:escape(first, first + argument_count - 1)
   end
+  self:test(first)
   if iterated then self:within(first, scan) end
   self:forget(base, math.huge)
   if iterated then
@@ -126,9 +131,18 @@ local function rule(names, effect)
   end
 end
 
-rule("ISEQV ISNEV ISEQS ISNES ISEQN ISNEN ISEQP ISNEP IST ISF ISTC ISFC", function() end)
+rule("ISEQS ISNES ISEQN ISNEN ISEQP ISNEP", function(flow, i) flow:test(i.a) end)
+rule("IST ISF ISTC ISFC", function(flow, i) flow:test(i.d) end)
+rule("ISEQV ISNEV", function(flow, i)
+  flow:test(i.a)
+  flow:test(i.d)
+end)
+rule("NOT", function(flow, i)
+  flow:test(i.d)
+  flow.registers[i.a] = { [SCALAR] = true }
+end)
 rule("USETS USETN USETP UCLO JMP LOOP ISNEXT ITERL RET0", function() end)
-rule("NOT KSTR KSHORT KNUM KPRI", function(flow, i) flow.registers[i.a] = { [SCALAR] = true } end)
+rule("KSTR KSHORT KNUM KPRI", function(flow, i) flow.registers[i.a] = { [SCALAR] = true } end)
 rule("KCDATA", function(flow, i) flow:forget(i.a) end)
 rule("KNIL", function(flow, i) flow:forget(i.a, i.d) end)
 rule("VARG", function(flow, i) flow:forget(i.a, math.huge) end)

@@ -175,7 +175,8 @@ local outcomes = {
   filter = "if not result or rawequal(result, null) or rawequal(result, drop) then return end",
   consume = "cursor.consumed = cursor.consumed + 1 do return end",
   key = "set_key(run, result)",
-  fetch = "fetched = after#(result)",
+  destination = "runtime.set_destination(run, after#(result))",
+  fetch = "fetched = after#(result, run)",
   note = "run.notes[cursor.out.count] = after#(result)",
 }
 

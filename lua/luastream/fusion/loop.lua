@@ -8,11 +8,13 @@ local scheduler = require "luastream.engine.scheduler"
 local script = require "luastream.script"
 local shapes = require "luastream.fusion.shapes"
 local tally = require "luastream.engine.tally"
+local writes = require "luastream.engine.writes"
 
 ---@class luastream.Loop
 ---@field private loop fun(run: luastream.Run, turn: integer): boolean
 ---@field private fields luastream.LaidField[] anchors the names that `layout` points to
 ---@field private layout any
+---@field private skims boolean
 ---@field private lock luastream.Lock a function is not called again while it waits
 local Loop = {}
 Loop.__index = Loop
@@ -21,9 +23,10 @@ local FULL_TABLES = os.getenv "LUASTREAM_FULL_TABLES" == "1"
 
 ---@param operations luastream.Operation[]
 ---@param full_tables? boolean
+---@param skims? boolean no operation sees the doc, and raw records are to stay unparsed
 ---@return luastream.Loop
-function Loop.new(operations, full_tables)
-  full_tables = full_tables or FULL_TABLES
+function Loop.new(operations, full_tables, skims)
+  full_tables = not skims and (full_tables or FULL_TABLES)
   local source, fields = generate(operations, full_tables)
   local result_keys
   for _, operation in ipairs(operations) do
@@ -38,28 +41,35 @@ function Loop.new(operations, full_tables)
     laid.first_child, laid.child_count = field.first_child, field.child_count
   end
   local loop = assert(loadstring(source, "=luastream.loop"))(runtime, operations, emit)
-  return setmetatable(
-    { loop = loop, fields = fields, layout = layout, lock = scheduler.lock() },
-    Loop
-  )
+  return setmetatable({
+    loop = loop,
+    fields = fields,
+    layout = layout,
+    skims = skims or false,
+    lock = scheduler.lock(),
+  }, Loop)
 end
 
 --- Moves the cursor to its end or its next pause. Its `out` is then a new batch of the results.
 ---@param cursor luastream.Cursor
----@return table<integer, any> notes by position in `out`, from 0
-function Loop:advance(cursor)
+---@param given? any what the stage hands to its operations, as `run.given`
+---@return luastream.Run run which is over
+function Loop:advance(cursor, given)
   self.lock:acquire()
   cursor.out = C.ls_batch_derive(cursor["in"])
-  cursor.fields, cursor.field_count = self.layout, #self.fields
+  cursor.fields, cursor.field_count, cursor.skims = self.layout, #self.fields, self.skims
   local run, turn = message.run(cursor), scheduler.turns.count
+  run.given = given
+  writes.collect_in(run)
   repeat
     local ok, outcome = xpcall(self.loop, script.trap, run, turn)
     if not ok then runtime.fail(run, ok, outcome) end
   until ok and not outcome
+  writes.collect_in(nil)
   run.cursor = nil
   tally.add_repairs()
   self.lock:release()
-  return run.notes
+  return run
 end
 
 return Loop

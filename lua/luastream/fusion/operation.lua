@@ -9,17 +9,19 @@ local usage = require "luastream.fusion.usage"
 ---| "filter" # it keeps or drops the message
 ---| "consume" # nothing; the message is done
 ---| "key" # it becomes `msg.key`
+---| "destination" # `after` makes of it the topic that a sink sends it to
 ---| "fetch" # `after` makes of it the second argument of the next operation
 ---| "note" # `after` makes of it a note for the stage
 
 ---@class luastream.Operation
 ---@field role luastream.Role
 ---@field fn function
----@field after? fun(result: any): any
+---@field after? fun(result: any, run: luastream.Run): any
 ---@field takes_fetched? boolean
 ---@field node luastream.Node
 ---@field uses luastream.Paths the fields of the doc
 ---@field result_keys table<string, true>? all that its result can have
+---@field sees_doc boolean false if it at most hands the doc back
 ---@field sees_message boolean
 ---@field sees_bytes boolean it may call `msg:bytes()`, so the steps above must have been encoded
 
@@ -41,6 +43,7 @@ function operation.analyse(spec, node)
     node = node,
     uses = uses,
     result_keys = result_keys,
+    sees_doc = uses.whole or uses.tested or uses.scanned ~= nil or next(uses.children) ~= nil,
     sees_message = is_unknown or paths.each(message)() ~= nil,
     sees_bytes = is_unknown or message.children.bytes ~= nil,
   }

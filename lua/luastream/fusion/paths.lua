@@ -5,6 +5,7 @@
 ---@field whole boolean? its value goes where it cannot be followed, so all of it is needed
 ---@field scanned table? all of it is looked at, as by `pairs`, but changed only through its children
 ---@field inside luastream.Paths? it stands for anything inside that scanned path
+---@field tested boolean? it is compared, or its type or truth is asked
 ---@field written boolean? it is assigned
 ---@field is_literal boolean? it is no document, but a table that the code makes
 ---@field children table<string, luastream.Paths>

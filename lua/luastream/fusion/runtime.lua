@@ -11,13 +11,15 @@ local settings = require "luastream.settings"
 
 local C, null = core.C, codec.null
 local ABSENT, NULL, TRUE, FALSE = C.LS_ABSENT, C.LS_NULL, C.LS_TRUE, C.LS_FALSE
-local NUMBER, STRING, BIG_INTEGER = C.LS_NUMBER, C.LS_STRING, C.LS_BIG_INTEGER
+local NUMBER, STRING, BIG_INTEGER, NO_VALUE =
+  C.LS_NUMBER, C.LS_STRING, C.LS_BIG_INTEGER, C.LS_NO_VALUE
 
 local runtime = {
   C = C,
   turns = scheduler.turns,
   new_message = message.new,
   set_key = message.set_key,
+  set_destination = message.set_destination,
   commit = message.commit,
   drop = codec.drop,
   null = null,
@@ -36,6 +38,7 @@ function runtime.load(cursor, slot)
   if kind == ABSENT then return nil end
   if kind == NULL then return null end
   if kind == TRUE or kind == FALSE then return kind == TRUE end
+  if kind == NO_VALUE then return codec.tombstone end
   if kind == BIG_INTEGER then
     return big_integer.from_digits(ffi.string(slot.text.data, slot.text.length))
   end

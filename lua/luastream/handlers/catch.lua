@@ -22,13 +22,21 @@ local function_or_log = schema.predicate(
 ---@param fn function
 ---@param err luastream.Error
 ---@param origin luastream.Record
+---@param routing table[] the operations of a sink above, which the result has not been through
 ---@return string? problem
-local function call(run, fn, err, origin)
+local function call(run, fn, err, origin, routing)
   local cursor, doc = run.cursor, nil
   if C.ls_cursor_visit(cursor, origin) then doc = runtime.load(cursor, cursor.slots[0]) end
   local result = fn(err, doc, message.new(run))
   if run.rejected or rawequal(result, codec.drop) then return end
   if result == nil then return runtime.NOTHING_RETURNED end
+  for _, operation in ipairs(routing) do
+    local chosen = operation.fn(result, message.new(run))
+    if operation.role == "key" then message.set_key(run, chosen) end
+    if operation.role == "destination" then
+      message.set_destination(run, operation.after(chosen))
+    end
+  end
   local problem = run.changes and message.commit(run)
   if problem then return problem end
   if type(doc) ~= "table" and rawequal(result, doc) then return C.ls_cursor_keep(cursor) end
@@ -48,6 +56,7 @@ return {
   handler = true,
   build = function(stage)
     local node, lock = assert(stage.node), scheduler.lock()
+    local routing = node.ending and node.ending.sink and node.ending.sink.routing or {}
 
     local function replace(out, origin, err, route)
       lock:acquire()
@@ -56,7 +65,7 @@ return {
       local run = message.run(cursor)
       run.step = node.id
       local before = out.count
-      local ok, problem = xpcall(call, script.trap, run, node.args.fn, err, origin)
+      local ok, problem = xpcall(call, script.trap, run, node.args.fn, err, origin, routing)
       if not ok or problem or run.rejected then runtime.fail(run, ok, problem) end
       if out.count > before then out.records[before].route = route end
       run.cursor = nil

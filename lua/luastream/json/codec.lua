@@ -5,6 +5,16 @@ local native = require "luastream.json.native"
 
 local provenance = setmetatable({}, { __mode = "k" })
 
+local tombstone = newproxy(true)
+do
+  local function refuse()
+    error("the doc is a tombstone, a record without a value; test for doc == ls.tombstone", 2)
+  end
+  local behaviour = getmetatable(tombstone)
+  behaviour.__index, behaviour.__newindex = refuse, refuse
+  function behaviour.__tostring() return "ls.tombstone" end
+end
+
 --- A function that fails returns nil and the reason.
 ---@class luastream.Codec
 ---@field decode fun(text: string): any, string?
@@ -18,7 +28,10 @@ local provenance = setmetatable({}, { __mode = "k" })
 ---@field emit_each fun(cursor: luastream.Cursor, list: table, skipped: any): true?, string?
 --- A deep copy that is written as the table is; nil if it has a cycle or more than `most` values.
 ---@field copy fun(value: table, most: integer): table?
-local codec = native.bind(provenance, big_integer.from_digits, big_integer.digits)
+local codec = native.bind(provenance, big_integer.from_digits, big_integer.digits, tombstone)
+
+--- The doc of a record that has a key but no value.
+codec.tombstone = tombstone
 
 --- Tables that were decoded or marked as lists; others are written by their keys alone.
 codec.provenance = provenance

@@ -4,8 +4,10 @@ local codec = require "luastream.json.codec"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
+local ffi = require "ffi"
 local file_source = require "luastream.connectors.file_source"
 local runtime = require "luastream.fusion.runtime"
+local scheduler = require "luastream.engine.scheduler"
 local script = require "luastream.script"
 local shared = require "luastream.library.shared"
 
@@ -36,15 +38,56 @@ local function decode(batch, each)
   return problem
 end
 
+--- Makes the function that takes over a batch, and adds its messages to `list`.
 ---@param endpoint luastream.Endpoint
 ---@param list any[]
-local function read_files(endpoint, list)
+---@return fun(batch: luastream.Batch): string? problem
+local function collector(endpoint, list)
   local function collect(cursor) list[#list + 1] = runtime.load(cursor, cursor.slots[0]) end
   local function collect_restored(cursor)
     local letter = C.ls_batch_derive(cursor.out)
     C.ls_batch_add(letter, cursor.record)
     return decode(require("luastream.steps.restore").batch(letter), collect)
   end
+  return function(batch)
+    return decode(batch, endpoint.options.format == "dead_letter" and collect_restored or collect)
+  end
+end
+
+--- Reads what a server holds now.
+---@param endpoint luastream.Endpoint
+---@param list any[]
+local function read_server(endpoint, list)
+  if endpoint.remembers then
+    script.fail "ls.read: it reads all that is there, so it takes no group"
+  end
+  local collect, changed = collector(endpoint, list), scheduler.condition()
+  local reading, closed, problem
+  local port = scheduler.listen(function(event)
+    if event.kind == C.LS_NOTICE then return reading.health:note(event) end
+    if event.kind == C.LS_BATCH then
+      local batch = ffi.cast("ls_batch *", event.pointer)
+      C.ls_source_taken(batch)
+      if problem then return C.ls_batch_settle(batch) end
+      problem = collect(batch)
+    end
+    if problem or event.kind == C.LS_CAUGHT_UP then reading.stop() end
+    closed = event.kind == C.LS_CLOSED
+    changed:notify()
+  end)
+  local id = math.random(2 ^ 24, 2 ^ 31) -- no earlier reader's, whose position it would take over
+  reading = endpoint.connector.start(endpoint, id, port, function(report) problem = report end)
+  while not closed do
+    scheduler.await(changed)
+  end
+  scheduler.close(port)
+  if problem then script.fail("ls.read: %s", problem) end
+end
+
+---@param endpoint luastream.Endpoint
+---@param list any[]
+local function read_files(endpoint, list)
+  local collect = collector(endpoint, list)
   file_source.check(endpoint, script.where(), { inputs = {} })
   if shared.is_helper and (endpoint.address == "-" or not endpoint.replayable) then
     script.fail(
@@ -56,8 +99,7 @@ local function read_files(endpoint, list)
   while not problem do
     local batch = C.ls_reader_next(reader)
     if batch == nil then break end
-    problem =
-      decode(batch, endpoint.options.format == "dead_letter" and collect_restored or collect)
+    problem = collect(batch)
   end
   C.ls_reader_free(reader)
   if problem then script.fail("ls.read: %s", problem) end
@@ -71,6 +113,8 @@ function read.all(address, options)
   local endpoint, list = connectors.source("ls.read", address, options), codec.mark_list {}
   if endpoint.connector == file_source then
     read_files(endpoint, list)
+  elseif type(address) == "string" then
+    read_server(endpoint, list)
   else
     for value in endpoint.connector.iterator(address) do
       list[#list + 1] = value

@@ -19,6 +19,8 @@ local shared = require "luastream.library.shared"
 ---@field reads luastream.Node? the node whose output it decodes
 ---@field ending luastream.Node?
 ---@field stateful boolean?
+---@field raw boolean? what it emits may not have been parsed
+---@field blames luastream.Node? the source of the raw records that it parses
 ---@field consumes boolean?
 ---@field handler boolean?
 ---@field guarded boolean a handler lies somewhere below
@@ -28,6 +30,8 @@ local shared = require "luastream.library.shared"
 ---@field sources table<luastream.Node, true> those above it
 --- What a running job adds:
 ---@field open fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit
+---@field intake { head: luastream.Stage, push: luastream.Emit }? a source of its own
+---@field dropping table<integer, true>? revoked lanes of which it takes no more
 ---@field closed boolean? it takes no more messages
 ---@field unwanted boolean? it has had enough, or all its branches have
 ---@field withdraw fun(serial: number)? told of each message whose results a retry replaces
@@ -37,26 +41,43 @@ local shared = require "luastream.library.shared"
 local MOST_OPERATIONS = 16
 local ENDS_LOOP = { expand = true, consume = true, note = true }
 
----@param node luastream.Node
----@return luastream.Operation[]
----@return boolean stateful
-local function operations_of(node)
-  local list, stateful = {}, node.step.stateful or false
-  for i, spec in ipairs(node.step.operations(node.args)) do
-    list[i] = operation.analyse(spec, node)
-    stateful = stateful or bytecode.reaches(spec.fn, shared.objects)
+--- What is known of a node before it is given a stage.
+---@class luastream.Needs
+---@field operations luastream.Operation[]
+---@field stateful boolean
+---@field sees_doc boolean one of its operations does
+---@field parsed boolean it, or a node below it, needs JSON
+
+---@param nodes luastream.Node[]
+---@return table<luastream.Node, luastream.Needs>
+local function analyse(nodes)
+  local all = {}
+  for id = #nodes, 1, -1 do
+    local node = nodes[id]
+    local needs = { operations = {}, stateful = node.step.stateful or false, sees_doc = false }
+    for i, spec in ipairs(node.step.operations and node.step.operations(node.args) or {}) do
+      needs.operations[i] = operation.analyse(spec, node)
+      needs.stateful = needs.stateful or bytecode.reaches(spec.fn, shared.objects)
+      needs.sees_doc = needs.sees_doc or needs.operations[i].sees_doc
+    end
+    needs.parsed = needs.sees_doc or node.reads_docs or false
+    for _, output in ipairs(node.step.undecoded and {} or node.outputs) do
+      needs.parsed = needs.parsed or all[output].parsed
+    end
+    all[node] = needs
   end
-  return list, stateful
+  return all
 end
 
 ---@param stage luastream.Stage
----@param operations luastream.Operation[]
----@param stateful boolean
-local function can_join(stage, operations, stateful)
-  local above = stage.operations
+---@param needs luastream.Needs
+local function can_join(stage, needs)
+  local above, operations = stage.operations, needs.operations
   if stage.node or not above or #above + #operations > MOST_OPERATIONS then return false end
   if #above == 0 then return true end
-  if stage.stateful ~= stateful or ENDS_LOOP[above[#above].role] then return false end
+  if stage.stateful ~= needs.stateful or ENDS_LOOP[above[#above].role] then return false end
+  -- What the steps above drop need never be JSON.
+  if stage.raw and needs.sees_doc then return false end
   for _, below in ipairs(operations) do
     for _, earlier in ipairs(below.sees_bytes and above or {}) do
       if earlier.role == "map" then return false end
@@ -65,42 +86,67 @@ local function can_join(stage, operations, stateful)
   return true
 end
 
+---@param stages luastream.Stage[]
+---@param node luastream.Node
+---@param inputs luastream.Stage[]
+---@param stage table
+---@return luastream.Stage stage
+local function add_stage(stages, node, inputs, stage)
+  stage.number, stage.first, stage.inputs, stage.outputs = #stages + 1, node.id, inputs, {}
+  stage.drop_listeners = {}
+  stage.sources = node.source and (stage.node or stage.reads) and { [node] = true } or {}
+  for _, input in ipairs(inputs) do
+    input.outputs[#input.outputs + 1] = stage
+    stage.raw, stage.blames = stage.raw or input.raw, stage.blames or input.blames
+    for source in pairs(input.sources) do
+      stage.sources[source] = true
+    end
+  end
+  stages[stage.number], stage.last = stage, node.id
+  return stage
+end
+
+--- A stage that emits what `input` does, known to be JSON.
+---@param stages luastream.Stage[]
+---@param node luastream.Node the one that `input` ends with
+---@param input luastream.Stage
+---@return luastream.Stage
+local function parsing(stages, node, input)
+  local is_idle = input.operations and not input.operations[1] and #node.outputs == 1
+  local stage = is_idle and input or add_stage(stages, node, { input }, { operations = {} })
+  stage.raw = false
+  return stage
+end
+
 ---@param nodes luastream.Node[]
 ---@return luastream.Stage[]
 local function group(nodes)
-  local stages, stage_of = {}, {}
-  local function add(node, inputs, stage)
-    stage.number, stage.first, stage.inputs, stage.outputs = #stages + 1, node.id, inputs, {}
-    stage.drop_listeners = {}
-    stage.sources = node.source and { [node] = true } or {}
-    for _, input in ipairs(inputs) do
-      input.outputs[#input.outputs + 1] = stage
-      for source in pairs(input.sources) do
-        stage.sources[source] = true
-      end
-    end
-    stages[stage.number], stage.last = stage, node.id
-    return stage
-  end
-
+  local stages, stage_of, needs_of = {}, {}, analyse(nodes)
   for _, node in ipairs(nodes) do
-    local step, inputs, stage = node.step, {}, nil
+    local step, needs, inputs, stage = node.step, needs_of[node], {}, nil
     for i, input in ipairs(node.inputs) do
-      inputs[i] = stage_of[input]
+      -- Raw records pass steps that do not see them, but no handler that could take a bad one.
+      local parses_first = stage_of[input].raw
+        and step.build
+        and needs.parsed
+        and not needs.sees_doc
+      inputs[i] = parses_first and parsing(stages, input, stage_of[input]) or stage_of[input]
     end
     if step.operations then
-      local operations, stateful = operations_of(node)
-      local joins = not step.build
-        and #node.inputs[1].outputs == 1
-        and can_join(inputs[1], operations, stateful)
+      local joins = not step.build and #node.inputs[1].outputs == 1 and can_join(inputs[1], needs)
       stage = joins and inputs[1]
-        or add(node, inputs, { operations = {}, node = step.build and node })
-      table.move(operations, 1, #operations, #stage.operations + 1, stage.operations)
-      stage.stateful, stage.consumes = stateful, operations[#operations].role == "consume"
+        or add_stage(stages, node, inputs, { operations = {}, node = step.build and node })
+      table.move(needs.operations, 1, #needs.operations, #stage.operations + 1, stage.operations)
+      stage.stateful, stage.consumes =
+        needs.stateful, needs.operations[#needs.operations].role == "consume"
+      stage.raw = stage.raw and not needs.sees_doc
     elseif step.build then
-      stage = add(node, inputs, { node = node, handler = step.handler })
+      stage = add_stage(stages, node, inputs, { node = node, handler = step.handler })
     end
-    if step.undecoded then stage = add(node, { stage }, { operations = {}, reads = node }) end
+    if step.undecoded then
+      stage = add_stage(stages, node, { stage }, { operations = {}, reads = node })
+      stage.raw, stage.blames = step.emits_raw or node.source and node.source.is_raw, node
+    end
     stage.last, stage.ending, stage_of[node] = node.id, node.ending, stage
   end
   return stages
@@ -145,7 +191,7 @@ return function(nodes)
   end
   for _, stage in ipairs(stages) do
     stage.routes = stage.retried and routes_to(stage) or {}
-    stage.loop = stage.operations and Loop.new(stage.operations)
+    stage.loop = stage.operations and Loop.new(stage.operations, false, stage.raw)
   end
   return stages
 end

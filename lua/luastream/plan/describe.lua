@@ -41,12 +41,13 @@ return function(nodes, stages)
     end
   end
   for _, node in ipairs(nodes) do
-    if node.source and node.id > 1 then lines[#lines + 1] = "" end
+    if not node.inputs[1] and node.id > 1 then lines[#lines + 1] = "" end
     lines[#lines + 1] = ("%2d  %s  %s"):format(
       node.id,
       title(node),
       node.where and "[" .. node.where .. "]" or ""
     )
+    if node.also_runs then paths.merge(uses[node], node.also_runs.uses) end
     if uses[node] then
       lines[#lines + 1] = ("      %s%s"):format(
         describe_uses(uses[node]),

@@ -11,6 +11,8 @@ local script = require "luastream.script"
 ---@field outputs luastream.Node[]
 ---@field source luastream.Endpoint?
 ---@field sink luastream.Endpoint?
+---@field reads_docs boolean? apart from its operations, it needs its records to be JSON
+---@field also_runs luastream.Operation? in a pass of its own
 ---@field ending luastream.Node? the `to` or `consume` that only handlers have followed
 
 --- What every step, handler, source and sink is declared as. It has `operations`, `build` or both.
@@ -19,6 +21,8 @@ local script = require "luastream.script"
 ---@field doc string
 ---@field arguments luastream.Field[]?
 ---@field options luastream.Field[]?
+---@field parse (fun(...): table)? checks a call whose options depend on its arguments
+---@field before (fun(args: table): luastream.Step?)? a step to put in front of it
 ---@field declare fun(node: luastream.Node)? completes a new node
 ---@field operations (fun(args: table): table[])? what it runs in a fused loop
 --- Called once for a job. Its result makes an instance: one for the graph, and one for each retry.
@@ -26,6 +30,7 @@ local script = require "luastream.script"
 ---@field stateful boolean? its operations run on one thread, in order
 ---@field once boolean? a retry does not ask it again about a message that it has let through
 ---@field undecoded boolean? what it emits is not yet known to be JSON
+---@field emits_raw boolean? and need not be, until a step reads it
 ---@field handler boolean?
 ---@field ends boolean? only handlers may follow
 

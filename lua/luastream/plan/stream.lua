@@ -19,6 +19,15 @@ function stream.add(step, args, inputs)
   return setmetatable({ node = plan.add(step, args, inputs) }, Stream)
 end
 
+--- The stream of a source's messages.
+---@param endpoint luastream.Endpoint
+---@return luastream.Stream
+function stream.from(endpoint)
+  local head = stream.add(require "luastream.steps.from", { endpoint = endpoint }, {})
+  if endpoint.options.format ~= "dead_letter" then return head end
+  return stream.add(require("luastream.steps.restore").step, {}, { head.node })
+end
+
 ---@param value any
 ---@return boolean
 function stream.is(value) return getmetatable(value) == Stream end
@@ -32,11 +41,10 @@ function Stream.__index(_, name)
     )
   return function(self, ...)
     if not stream.is(self) then script.fail("write :%s with a colon, not a dot", name) end
-    return stream.add(
-      step,
-      schema.call(name, step.arguments or {}, step.options or {}, ...),
-      { self.node }
-    )
+    local args = step.parse and step.parse(...)
+      or schema.call(name, step.arguments or {}, step.options or {}, ...)
+    local helper = step.before and not self.node.ending and step.before(args)
+    return stream.add(step, args, { helper and plan.add(helper, args, { self.node }) or self.node })
   end
 end
 

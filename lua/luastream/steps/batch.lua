@@ -141,6 +141,7 @@ return {
   },
   declare = function(node)
     if not next(node.args) then script.fail "batch: give it a count, bytes or a period" end
+    node.reads_docs = true
   end,
   build = function(stage)
     local args = stage.node.args

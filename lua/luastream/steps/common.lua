@@ -37,7 +37,7 @@ function common.pace(job, stage, batch, emit, delay)
         emit(batches.slice(batch, first, i))
         first = i
       elseif not job:wait(stage, batch, seconds) then
-        return job:discard(stage, batch)
+        return job:discard(stage, batch, first)
       end
       seconds = delay(i)
     end

@@ -2,6 +2,7 @@ local C = require("luastream.core").C
 local Cache = require "luastream.library.cache"
 local batches = require "luastream.engine.batches"
 local common = require "luastream.steps.common"
+local failures = require "luastream.engine.failures"
 local fused_stage = require "luastream.engine.fused_stage"
 local key = require "luastream.key"
 local origins = require "luastream.engine.origins"
@@ -26,8 +27,9 @@ local FLUSH_SECONDS = 0.1
 ---@field claims luastream.Claim[]
 
 ---@class luastream.Deduper
+---@field job luastream.Job
 ---@field stage luastream.Stage
----@field cache luastream.Cache
+---@field store luastream.Store
 ---@field by_key table<string, luastream.Claim>
 ---@field by_serial table<number, luastream.Claim>
 ---@field open integer pieces without a verdict, and twins that wait
@@ -42,7 +44,7 @@ Deduper.__index = Deduper
 function Deduper:resolve(claim, delivered)
   if self.by_key[claim.key] ~= claim then return end
   self.by_key[claim.key] = nil
-  if delivered and not claim.withdrawn then self.cache:set(claim.key, true) end
+  if delivered and not claim.withdrawn then self.store:set(claim.key, "true") end
   if not claim.twins then return end
   scheduler.spawn(function()
     for _, twin in ipairs(claim.twins) do
@@ -96,11 +98,34 @@ function Deduper:park(claim, batch, record)
   claim.twins[#claim.twins + 1] = twin
 end
 
+---@param piece luastream.Piece
+---@param name string
+---@param record luastream.Record
+---@param view luastream.View
+function Deduper:admit_if_new(piece, name, record, view)
+  local ok, found = pcall(view.get, view, name)
+  if not ok then
+    C.ls_batch_add_failure(
+      piece.batch,
+      record,
+      failures.draft(C.LS_ERROR, self.stage.node.id, tostring(found))
+    )
+  elseif not found then
+    self:claim(piece, name, record)
+    C.ls_batch_add(piece.batch, record)
+  end
+end
+
 --- Takes over `batch`, and lets through those of its records that are new.
 ---@param batch luastream.Batch
 ---@param keys table<integer, string?>
 ---@param emit luastream.Emit
 function Deduper:admit(batch, keys, emit)
+  local view = self.store:view(keys, batch.count)
+  if self.stage.closed and batch.failures == 0 then
+    view:close()
+    return self.job:discard(self.stage, batch)
+  end
   local piece = { batch = C.ls_batch_derive(batch), claims = {} }
   for i = 0, batch.count - 1 do
     local record = batch.records + i
@@ -120,11 +145,11 @@ function Deduper:admit(batch, keys, emit)
       C.ls_batch_add(piece.batch, record)
     elseif claim and must_wait then
       self:park(claim, batch, record)
-    elseif not claim and self.cache:get(name) == nil then
-      self:claim(piece, name, record)
-      C.ls_batch_add(piece.batch, record)
+    elseif not claim then
+      self:admit_if_new(piece, name, record, view)
     end
   end
+  view:close()
   C.ls_batch_settle(batch)
   self:send(piece, emit)
 end
@@ -177,8 +202,9 @@ return {
   stateful = true,
   build = function(stage, job)
     local deduper = setmetatable({
+      job = job,
       stage = stage,
-      cache = stage.node.args.cache,
+      store = stage.node.args.cache.store,
       by_key = {},
       by_serial = {},
       open = 0,
@@ -191,7 +217,7 @@ return {
     return function(emit, for_retry)
       local pass_marker = for_retry and emit or function(marker) deduper:pass_marker(marker) end
       if not for_retry then deduper.emit = emit end
-      return fused_stage.here(
+      return fused_stage.noting(
         job,
         stage,
         pass_marker,

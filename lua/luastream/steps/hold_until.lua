@@ -18,7 +18,7 @@ end
 ---@type luastream.Step
 return {
   name = "hold_until",
-  doc = "Holds a message, and those behind it from its own source, until a time.",
+  doc = "Holds a message, and those behind it in its own file or partition, until a time.",
   arguments = {
     schema.callback("fn", { doc = "`fn(doc, msg)` returns epoch seconds, or nil not to wait" }),
   },
@@ -27,7 +27,7 @@ return {
   stateful = true,
   build = function(stage, job)
     return function(emit)
-      return fused_stage.here(job, stage, emit, function(out, times)
+      return fused_stage.noting(job, stage, emit, function(out, times)
         common.pace(
           job,
           stage,

@@ -26,6 +26,7 @@ restore.step = {
   name = "restore",
   doc = "Restores messages from their dead letters.",
   undecoded = true,
+  emits_raw = true,
   once = true,
   build = function()
     return function(emit)

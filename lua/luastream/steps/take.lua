@@ -43,7 +43,7 @@ return {
         if left == 0 then job:satisfy(stage) end
         if stop == batch.count then return emit(batch) end
         local wanted = batches.slice(batch, 0, stop)
-        job:discard(stage, batch)
+        job:discard(stage, batch, stop)
         if stop == 0 then return C.ls_batch_settle(wanted) end
         emit(wanted)
       end

@@ -1,23 +1,51 @@
 local C = require("luastream.core").C
+local Verdicts = require "luastream.engine.verdicts"
+local batches = require "luastream.engine.batches"
 local connectors = require "luastream.connectors"
+local failures = require "luastream.engine.failures"
 local schema = require "luastream.schema"
 
---- The writing itself is at the end of the graph, after any handlers that follow. This stage only
---- finds out for them which messages the sink would refuse.
+--- Goes before a sink that chooses each message's key or destination.
+---@type luastream.Step
+local route = {
+  name = "route",
+  doc = "Runs a sink's key and topic functions.",
+  operations = function(args) return args.endpoint.routing end,
+}
+
+--- The writing itself is at the end of the graph, after any handlers that follow. This stage gives
+--- them what the sink refuses: at once where that can be known, else when its server has said so.
 ---@type luastream.Step
 return {
   name = "to",
-  doc = 'Ends the pipeline at a file, or at stdout for `"-"`.',
-  arguments = { schema.text("address", { doc = 'a path, or `"-"`' }) },
-  options = require("luastream.connectors.file_sink").options,
+  doc = "Ends the pipeline at a sink. Its options depend on the address.",
+  arguments = {
+    schema.text("address", { doc = 'a path, `"-"` for stdout, or a `kafka://` address' }),
+  },
+  options = {},
   ends = true,
-  declare = function(node) node.sink = connectors.sink("to", node.args.address, node.args) end,
+  parse = function(address, options) return { endpoint = connectors.sink("to", address, options) } end,
+  before = function(args) return args.endpoint.routing and route end,
+  declare = function(node)
+    node.sink, node.reads_docs = node.args.endpoint, not node.args.endpoint.takes_raw
+  end,
   build = function(stage, job)
-    local writer = job.writers[stage.node]
-    return function(emit)
-      if not stage.guarded then return emit end
+    local node, writer = assert(stage.node), job.writers[stage.node]
+    local verdicts = writer.refuses_late and Verdicts.new()
+    return function(emit, for_retry)
+      if verdicts and not for_retry then
+        function writer.on_refusal(batch)
+          failures.blame(batch, node)
+          emit(batch)
+        end
+      end
       return function(batch)
-        emit(batch.mark == C.LS_DATA and writer:screen(batch, stage.node) or batch)
+        if batch.mark == C.LS_END and verdicts and not for_retry then
+          verdicts:await(emit, batch.lane)
+        end
+        if batch.mark ~= C.LS_DATA then return emit(batch) end
+        if stage.guarded then batch = writer:screen(batch, node) end
+        emit(verdicts and verdicts:watch(batches.unshared(batch)) or batch)
       end
     end
   end,

@@ -35,7 +35,7 @@ return {
           if batch.records[i].failure ~= nil then
             emit(batches.slice(batch, i, i + 1))
           elseif not unpack_record(batch, batch.records + i, emit) then
-            break
+            return job:discard(stage, batch, i)
           end
         end
         C.ls_batch_settle(batch)

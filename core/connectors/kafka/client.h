@@ -1,0 +1,46 @@
+/* What the Kafka source and sink share: a thread with an inbox, librdkafka's handles, and what
+ * they say about the cluster. Only that thread uses a client, and it may block. */
+#pragma once
+
+#include <librdkafka/rdkafka.h>
+
+#include "base/thread.h"
+#include "engine/loop.h"
+
+/* A connector embeds one first, since it is the opaque of every librdkafka callback. */
+typedef struct {
+  ls_port owner; /* gets the notices */
+  ls_port inbox;
+  uv_thread_t thread;
+  char **properties;
+  char trouble[512]; /* the latest, in librdkafka's words */
+  bool worked;       /* the cluster has served us at least once */
+  bool down;
+  bool hopeless;
+} ls_kafka_client;
+
+void ls_kafka_client_init(ls_kafka_client *client, const ls_port *owner, const char **properties);
+/* Waits for the thread. */
+void ls_kafka_client_free(ls_kafka_client *client);
+
+char **ls_kafka_copy_list(const char **list);
+void ls_kafka_free_list(char **list);
+
+/* The value that the script gave, or `fallback`. */
+const char *ls_kafka_property(const ls_kafka_client *client, const char *name,
+                              const char *fallback);
+/* Sets a property that the script left alone. */
+void ls_kafka_suggest(const ls_kafka_client *client, rd_kafka_conf_t *conf, const char *name,
+                      size_t value);
+rd_kafka_conf_t *ls_kafka_conf(ls_kafka_client *client);
+/* Takes over `conf`. Returns null, having given up, if its properties do not go together. */
+rd_kafka_t *ls_kafka_open(ls_kafka_client *client, rd_kafka_type_t type, rd_kafka_conf_t *conf);
+/* Has the inbox woken whenever the queue stops being empty. */
+void ls_kafka_wake_on(ls_kafka_client *client, rd_kafka_queue_t *queue);
+
+void ls_kafka_up(ls_kafka_client *client);
+/* A null `reason` is the latest trouble. */
+void ls_kafka_down(ls_kafka_client *client, const char *reason);
+void ls_kafka_give_up(ls_kafka_client *client, const char *reason);
+/* Down, or hopeless if `error` says that settings which have never worked are wrong. */
+void ls_kafka_complain(ls_kafka_client *client, rd_kafka_resp_err_t error, const char *reason);

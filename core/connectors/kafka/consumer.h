@@ -1,0 +1,67 @@
+/* The Kafka source. source.c runs its thread and reads; offsets.c asks the cluster what there is,
+ * and group.c follows assignments and commits. */
+#pragma once
+
+#include "connectors/kafka/client.h"
+#include "engine/source.h"
+
+enum { LS_NO_OFFSET = -1, LS_KAFKA_REQUEST_MS = 1000 };
+
+/* Each has a queue and back pressure of its own, so one that is held up holds no other. */
+typedef struct {
+  ls_source base;
+  ls_kafka_consumer *consumer;
+  const char *topic;
+  int32_t number;
+  rd_kafka_queue_t *queue; /* while it is assigned */
+  int64_t start;           /* where to begin if nothing is committed */
+  int64_t next;            /* the offset to read */
+  int64_t mark;            /* the end, when the cluster was last asked */
+  int64_t finished;        /* all before it is delivered */
+  int64_t committed;
+  unsigned in_flight;
+  bool has_messages; /* maybe */
+  bool held_back;
+} ls_partition;
+
+struct ls_kafka_consumer {
+  ls_kafka_client client;
+  ls_job *job;
+  ls_kafka_source_options options;
+  char **topics;
+  rd_kafka_t *handle;
+  ls_partition **partitions; /* the job frees them */
+  size_t count, capacity;
+  size_t batch_bytes;
+  unsigned in_flight;
+  bool is_member;   /* it has an assignment, which may be empty */
+  bool wants_marks; /* it was asked to catch up, and must find out how far that is */
+  bool catching_up;
+  bool stopping;
+};
+
+static inline bool ls_consumer_is_ending(const ls_kafka_consumer *self) {
+  return self->stopping || self->client.hopeless;
+}
+
+/* Made on first use. */
+ls_partition *ls_consumer_partition(ls_kafka_consumer *self, const char *topic, int32_t number);
+/* Takes verdicts and requests, after waiting up to `seconds` for one. */
+void ls_consumer_serve(ls_kafka_consumer *self, double seconds);
+/* Gives the partition its queue, or takes that away. */
+void ls_partition_open(ls_partition *partition);
+void ls_partition_close(ls_partition *partition);
+
+/* Waits until every topic is there, and finds its partitions with their starts and marks. Returns
+ * false if the consumer ends first. */
+bool ls_consumer_survey(ls_kafka_consumer *self);
+/* These ask once, and say why if they return false. */
+bool ls_consumer_find_partitions(ls_kafka_consumer *self);
+bool ls_consumer_find_marks(ls_kafka_consumer *self);
+
+void ls_group_configure(rd_kafka_conf_t *conf);
+/* Subscribes or, without a group, takes every partition that it does not have yet. */
+void ls_group_join(ls_kafka_consumer *self);
+void ls_group_store(ls_source *partition, int64_t position);
+/* Commits what is finished, and gives up the partitions. */
+void ls_group_leave(ls_kafka_consumer *self);

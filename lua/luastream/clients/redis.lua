@@ -1,0 +1,345 @@
+--- One connection to Redis. Every caller's commands share it, pipelined and in order. After an outage
+--- those without a reply are sent again. It runs in a listener, so it works where tasks cannot.
+local Health = require "luastream.connectors.health"
+local address_of = require "luastream.connectors.address"
+local big_integer = require "luastream.json.big_integer"
+local buffer = require "string.buffer"
+local clients = require "luastream.clients"
+local codec = require "luastream.json.codec"
+local core = require "luastream.core"
+local ffi = require "ffi"
+local scheduler = require "luastream.engine.scheduler"
+local schema = require "luastream.schema"
+local script = require "luastream.script"
+
+local C = core.C
+
+--- Errors that say nothing about the command: the server cannot serve just now.
+local OUTAGES = {}
+for code in
+  ("LOADING BUSY TRYAGAIN MASTERDOWN CLUSTERDOWN READONLY OOM MISCONF NOREPLICAS NOAUTH"):gmatch "%S+"
+do
+  OUTAGES[code] = true
+end
+
+--- Commands that were sent together.
+---@class luastream.RedisRequest: luastream.Write
+---@field connection luastream.RedisConnection
+---@field commands string[]
+---@field answered integer
+---@field tries integer
+---@field is_write boolean? its replies are only confirmations
+---@field is_repeated boolean? it may have been carried out before
+---@field reply any
+---@field problem string?
+---@field done boolean?
+local Request = {}
+Request.__index = Request
+
+---@return string? problem
+function Request:await()
+  while not self.done do
+    scheduler.await(self.connection.changed)
+  end
+  return self.problem
+end
+
+---@class luastream.RedisConnection
+---@field label string
+---@field changed luastream.Condition
+---@field private options table
+---@field private socket any `ls_socket_options`
+---@field private address luastream.Address anchors what `socket` points to
+---@field private greeting string[] the commands that begin a connection
+---@field private greeted integer how many of them are answered
+---@field private pending luastream.RedisRequest[]
+---@field private first integer the oldest of them
+---@field private last integer
+---@field private failures integer in a row
+---@field private health luastream.Health
+---@field private handle any
+---@field private worked boolean?
+---@field private hopeless string?
+local Connection = {}
+Connection.__index = Connection
+
+Connection.options = {
+  schema.count("retries", {
+    min = 0,
+    doc = "fail a message after so many more tries while the server is down; by default an outage is waited out",
+  }),
+  schema.duration(
+    "retry_period",
+    { doc = "the wait between tries; by default it grows to a second" }
+  ),
+  schema.duration(
+    "timeout",
+    { default = "10s", min = 0.1, doc = "a server that is silent for this long counts as down" }
+  ),
+  schema.text("username", { doc = "or in the address" }),
+  schema.text("password", { doc = "or in the address" }),
+  schema.count("database", { min = 0, doc = "or as the address's path" }),
+  schema.name(
+    "ca_file",
+    { doc = "the certificates to trust for `rediss://`, instead of the system's" }
+  ),
+}
+
+local scratch = buffer.new()
+
+--- A command in RESP, where every word stays one word whatever it holds.
+---@param words string[]
+---@return string
+function Connection.encode(words)
+  scratch:put("*", #words, "\r\n")
+  for i = 1, #words do
+    scratch:put("$", #words[i], "\r\n", words[i], "\r\n")
+  end
+  return scratch:get()
+end
+
+--- It connects when it is first needed.
+---@param owner string
+---@param text string the address
+---@param fields luastream.Field[] these options, and the caller's own
+---@param given any
+---@return luastream.RedisConnection
+---@return table options
+function Connection.new(owner, text, fields, given)
+  local address = address_of.parse(owner, text)
+  local options, host = address_of.options(owner, address, fields, given), address.hosts[1]
+  if address.hosts[2] or not address.path:find "^%d*$" then
+    script.fail("%s: the address must be like redis://host:6379/0", owner)
+  elseif options.ca_file and address.scheme ~= "rediss" then
+    script.fail("%s: ca_file needs a rediss:// address", owner)
+  end
+  host.port = host.port or "6379"
+  local user, password = address.user or options.username, address.password or options.password
+  local database, greeting = tonumber(address.path) or options.database or 0, {}
+  if password and password ~= "" then
+    greeting[1] = Connection.encode(user and { "AUTH", user, password } or { "AUTH", password })
+  end
+  greeting[#greeting + 1] =
+    Connection.encode(database > 0 and { "SELECT", ("%d"):format(database) } or { "PING" })
+  local self = setmetatable({
+    label = address.label,
+    address = address,
+    options = options,
+    socket = ffi.new(
+      "ls_socket_options",
+      host.name,
+      host.port,
+      options.ca_file,
+      options.timeout,
+      address.scheme == "rediss"
+    ),
+    greeting = greeting,
+    greeted = 0,
+    pending = {},
+    first = 1,
+    last = 0,
+    failures = 0,
+    changed = scheduler.condition(),
+  }, Connection)
+  self.health = Health.new(self.label, function(report) self:give_up(report) end)
+  clients.add(self)
+  return self, options
+end
+
+-- Losses ------------------------------------------------------------------------------------------
+
+---@private
+---@param delay number
+function Connection:connect(delay)
+  C.ls_redis_connect(self.handle, delay)
+  self.greeted = 0
+  for _, command in ipairs(self.greeting) do
+    C.ls_redis_send(self.handle, command, #command, 1)
+  end
+end
+
+--- Starts to connect, unless it has; also after it has given up.
+function Connection:open()
+  if self.handle and not self.hopeless then return end
+  self.handle = self.handle
+    or C.ls_redis_new(scheduler.listen(function(event) self:note(event) end), self.socket)
+  self.hopeless = nil
+  self:connect(0)
+end
+
+---@private
+---@param problem string?
+function Connection:finish_oldest(problem)
+  local request = self.pending[self.first]
+  request.done, request.problem = true, problem
+  self.pending[self.first], self.first = nil, self.first + 1
+end
+
+---@private
+---@param report string
+function Connection:give_up(report)
+  self.hopeless = report
+  clients.on_hopeless(report)
+  while self.first <= self.last do
+    self.pending[self.first].may_fail = false
+    self:finish_oldest(report)
+  end
+end
+
+--- A connection that was merely closed, as idle ones are, is made again at once and quietly.
+---@private
+---@param reason string
+---@param is_denied? boolean
+---@param was_closed? boolean
+function Connection:lose(reason, is_denied, was_closed)
+  if is_denied and not self.worked then return self.health:give_up(reason) end
+  local was_greeted = self.greeted == #self.greeting
+  local is_quiet, retries = was_closed and was_greeted and self.failures == 0, self.options.retries
+  self.failures = self.failures + 1
+  for i = self.first, self.last do
+    local request = self.pending[i]
+    request.is_repeated, request.tries =
+      request.is_repeated or was_greeted, request.tries + (is_quiet and 0 or 1)
+  end
+  if is_quiet then return self:connect(0) end
+  self.health:down(reason)
+  while retries and self.first <= self.last and self.pending[self.first].tries > retries do
+    self:finish_oldest(("%s is down: %s"):format(self.label, reason))
+  end
+  self:connect(self.options.retry_period or Health.back_off(self.failures))
+end
+
+-- Replies -----------------------------------------------------------------------------------------
+
+--- The value that begins at a part, and where the next begins.
+---@return any, integer
+local function read_value(parts, at)
+  local part = parts[at]
+  if part.type == C.LS_NULL then return codec.null, at + 1 end
+  if part.type == C.LS_ARRAY then
+    local list = codec.mark_list {}
+    at = at + 1
+    for i = 1, part.length do
+      list[i], at = read_value(parts, at)
+    end
+    return list, at
+  end
+  local text = ffi.string(part.data, part.length)
+  if part.type == C.LS_NUMBER then
+    return math.abs(tonumber(text) or 0) < 2 ^ 53 and tonumber(text) or big_integer.from_digits(
+      text
+    ),
+      at + 1
+  end
+  return part.type == C.LS_STRING and text or { error = text }, at + 1
+end
+
+--- Nothing else is sent until the greeting is answered: it might reach the wrong database.
+---@private
+---@param problem string?
+function Connection:take_greeting(problem)
+  if problem and not problem:find "^NOPERM.*ping" then
+    return self:lose(
+      problem,
+      problem:find "^NOAUTH" ~= nil
+        or not OUTAGES[problem:match "^%u*"] and not problem:find "max number"
+    )
+  end
+  self.greeted = self.greeted + 1
+  if self.greeted < #self.greeting then return end
+  self.worked = true
+  for i = self.first, self.last do
+    local request = self.pending[i]
+    local commands = table.concat(request.commands, "", request.answered + 1)
+    C.ls_redis_send(self.handle, commands, #commands, #request.commands - request.answered)
+  end
+  if self.first > self.last then self:recover() end
+end
+
+---@private
+function Connection:recover()
+  self.failures = 0
+  self.health:up()
+end
+
+---@private
+---@param parts any
+function Connection:take_reply(parts)
+  local problem = parts.type == C.LS_ABSENT and ffi.string(parts.data, parts.length) or nil
+  if self.greeted < #self.greeting then return self:take_greeting(problem) end
+  local request = self.pending[self.first]
+  if problem and OUTAGES[problem:match "^%u*"] then return self:lose(problem) end
+  if problem and (request.is_write or problem:find "^MOVED" or problem:find "^NOPERM") then
+    return self.health:give_up(problem)
+  end
+  if self.failures > 0 then self:recover() end
+  request.answered = request.answered + 1
+  if not request.is_write then request.reply = read_value(parts, 0) end
+  if request.answered == #request.commands then
+    self:finish_oldest(problem and ("%s: %s"):format(self.label, problem))
+  end
+end
+
+---@private
+---@param event any
+function Connection:note(event)
+  if event.kind == C.LS_NOTICE then
+    local is_denied, reason = event.value == C.LS_DENIED, Health.text_of(event)
+    if not self.hopeless then self:lose(reason, is_denied, reason ~= "it does not answer") end
+  end
+  while not self.hopeless do
+    local parts = C.ls_redis_next(self.handle)
+    if parts == nil then break end
+    self:take_reply(parts)
+  end
+  self.changed:notify()
+end
+
+-- Commands ----------------------------------------------------------------------------------------
+
+--- Sends a command without waiting. Writes in a row are one request.
+---@param command string in RESP
+---@param is_write? boolean
+---@return luastream.RedisRequest
+function Connection:send(command, is_write)
+  if not self.handle then self:open() end
+  local request = self.pending[self.last]
+  if
+    not (is_write and request and request.is_write and request.answered == 0 and request.tries == 0)
+  then
+    request = setmetatable({
+      connection = self,
+      commands = {},
+      answered = 0,
+      tries = 0,
+      is_write = is_write,
+      may_fail = self.options.retries ~= nil and not self.hopeless,
+    }, Request)
+    self.last = self.last + 1
+    self.pending[self.last] = request
+  end
+  request.commands[#request.commands + 1] = command
+  if self.hopeless then
+    self:finish_oldest(self.hopeless)
+  elseif self.greeted == #self.greeting then
+    C.ls_redis_send(self.handle, command, #command, 1)
+  end
+  return request
+end
+
+--- Waits for a command's reply, and raises if that is an error.
+---@param words string[]
+---@return any reply
+---@return boolean? is_repeated
+function Connection:call(words)
+  local request = self:send(Connection.encode(words))
+  local problem = request:await()
+  if problem then error(problem, 0) end
+  return request.reply, request.is_repeated
+end
+
+function Connection:await_all()
+  if self.first <= self.last then self.pending[self.last]:await() end
+end
+
+return Connection

@@ -1,0 +1,82 @@
+--- Tells the log how a server is doing: once when it goes down, seldom while it stays so, and once
+--- when it is back.
+local C = require("luastream.core").C
+local ffi = require "ffi"
+local log = require "luastream.library.log"
+
+local REMINDER_SECONDS, NEW_REASON_SECONDS = 60, 10
+local FIRST_DELAY, LONGEST_DELAY = 0.05, 1
+
+---@class luastream.Health
+---@field label string
+---@field private on_hopeless fun(report: string)
+---@field private explain (fun(reason: string): string)?
+---@field private down_since number?
+---@field private said_at number
+---@field private reasons table<string, true> those logged in this outage
+local Health = {}
+Health.__index = Health
+
+---@param label string
+---@param on_hopeless fun(report: string)
+---@param explain? fun(reason: string): string puts a library's words into ours
+---@return luastream.Health
+function Health.new(label, on_hopeless, explain)
+  return setmetatable({ label = label, on_hopeless = on_hopeless, explain = explain }, Health)
+end
+
+--- How long to wait after so many failures in a row.
+---@param failures integer
+---@return number seconds
+function Health.back_off(failures)
+  return math.min(FIRST_DELAY * 2 ^ (failures - 1), LONGEST_DELAY) * (0.75 + math.random() / 4)
+end
+
+---@param reason string
+function Health:down(reason)
+  local now = C.ls_clock()
+  if not self.down_since then
+    self.down_since, self.reasons = now, {}
+    log.warn(("waiting for %s: %s"):format(self.label, reason))
+  elseif now > self.said_at + (self.reasons[reason] and REMINDER_SECONDS or NEW_REASON_SECONDS) then
+    log.warn(
+      ("still waiting for %s, after %d s: %s"):format(self.label, now - self.down_since, reason)
+    )
+  else
+    return
+  end
+  self.said_at, self.reasons[reason] = now, true
+end
+
+function Health:up()
+  if not self.down_since then return end
+  log.info(("%s is back, after %d s"):format(self.label, C.ls_clock() - self.down_since))
+  self.down_since = nil
+end
+
+---@param reason string
+function Health:give_up(reason) self.on_hopeless(("cannot use %s: %s"):format(self.label, reason)) end
+
+--- Frees the text of an LS_NOTICE, and returns it.
+---@param event any
+---@return string
+function Health.text_of(event)
+  local text = ffi.string(event.pointer)
+  C.free(event.pointer)
+  return text
+end
+
+---@param event any an LS_NOTICE
+function Health:note(event)
+  local notice, text = event.value, Health.text_of(event)
+  if notice == C.LS_DETAIL then return log.debug(("%s: %s"):format(self.label, text)) end
+  text = self.explain and self.explain(text) or text
+  if notice == C.LS_WARNING then
+    return log.limited(self, "warn", ("%s: %s"):format(self.label, text))
+  end
+  if notice == C.LS_UP then return self:up() end
+  if notice == C.LS_HOPELESS then return self:give_up(text) end
+  self:down(text)
+end
+
+return Health

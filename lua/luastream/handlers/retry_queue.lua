@@ -1,0 +1,289 @@
+--- A retry whose messages wait in a topic. It is a sink for the failures that it takes, and a source
+--- that brings each back when it is due, to run the guarded steps again.
+local C = require("luastream.core").C
+local Verdicts = require "luastream.engine.verdicts"
+local address_of = require "luastream.connectors.address"
+local batches = require "luastream.engine.batches"
+local common = require "luastream.handlers.common"
+local failures = require "luastream.engine.failures"
+local kafka = require "luastream.connectors.kafka"
+local kafka_sink = require "luastream.connectors.kafka_sink"
+local kafka_source = require "luastream.connectors.kafka_source"
+local log = require "luastream.library.log"
+local plan = require "luastream.plan"
+local rerun = require "luastream.handlers.rerun"
+local scheduler = require "luastream.engine.scheduler"
+local schema = require "luastream.schema"
+local script = require "luastream.script"
+local stamps = require "luastream.handlers.stamps"
+local steps = require "luastream.steps.common"
+
+--- Once the input has ended, a message that is due later than this is left for the next run.
+local HORIZON_SECONDS = 30
+local LONGEST_WAIT = 0.5
+
+local retry_queue = {}
+
+-- Declaring ---------------------------------------------------------------------------------------
+
+--- The first Kafka source above a node that passes a test.
+---@param node luastream.Node
+---@param test fun(source: luastream.Endpoint): any
+---@return luastream.Endpoint?
+local function source_above(node, test)
+  for _, input in ipairs(node.inputs) do
+    local source = input.source
+    local found = source
+        and source.connector == kafka_source
+        and not source.is_queue
+        and test(source)
+        and source
+      or source_above(input, test)
+    if found then return found end
+  end
+end
+
+---@param node luastream.Node
+function retry_queue.declare(node)
+  local owner, args = "retry: queue", node.args
+  if address_of.scheme(args.queue) ~= "kafka" then
+    script.fail("%s must be a kafka:// address", owner)
+  end
+  local address = address_of.parse(owner, args.queue)
+  local topics, brokers = kafka.topics(owner, address), kafka.brokers(address)
+  if #topics ~= 1 then
+    script.fail("%s needs one topic, as in kafka://localhost:9092/orders_retry", owner)
+  end
+  local neighbour = source_above(
+    node,
+    function(source) return kafka.brokers(source.address) == brokers end
+  )
+  local grouped = source_above(node, function(source) return source.options.group end)
+  local fields = schema.join({ kafka_source.options[1] }, kafka.options)
+  local given = address_of.options(
+    owner,
+    address,
+    fields,
+    { rdkafka = args.rdkafka or neighbour and neighbour.options.rdkafka }
+  )
+  given.group = given.group
+    or ("%s.%s"):format(grouped and grouped.options.group or "luastream", topics[1])
+  for _, other in ipairs(plan.nodes) do
+    for _, topic in
+      ipairs(other.source and other.source.connector == kafka_source and other.source.topics or {})
+    do
+      local is_same = topic == topics[1] and kafka.brokers(other.source.address) == brokers
+      if is_same and (not other.source.is_queue or other.source.options.group == given.group) then
+        script.fail(
+          "%s: %s reads the topic %s too; give the retry one of its own",
+          owner,
+          other.where,
+          topic
+        )
+      end
+    end
+  end
+
+  node.source =
+    kafka_source.declare(owner, address, schema.options(owner, kafka_source.options, given), true)
+  node.source.is_queue, given.group = true, nil
+  local writing = schema.options(owner, kafka_sink.options, given)
+  writing.takes_letters, writing.by_tries = true, args.backoff > 1
+  node.sink = kafka_sink.declare(owner, address, writing)
+end
+
+-- Running -----------------------------------------------------------------------------------------
+
+---@class luastream.RetryQueue
+---@field stage luastream.Stage
+---@field head luastream.Stage stands for the queue as a source, and closes apart from the stage
+---@field node luastream.Node
+---@field job luastream.Job
+---@field writer luastream.Writer
+---@field emit luastream.Emit
+---@field verdicts luastream.Verdicts on what was queued, and on what came back
+---@field queued integer
+---@field changed luastream.Condition
+---@field input_ended boolean?
+---@field queue_ended boolean?
+---@field leaves_some boolean?
+local Queue = {}
+Queue.__index = Queue
+
+--- The steps of a route that are asked only once about a message. A stamp counts those that were
+--- passed, since that outlasts more edits of the script than a node's number does.
+---@param route luastream.Stage[]
+---@return integer[] ids
+local function asked_once(route)
+  local ids = {}
+  for _, stage in ipairs(route) do
+    ids[#ids + 1] = stage.node and stage.node.step.once and stage.last or nil
+  end
+  return ids
+end
+
+--- Takes over a batch: writes the messages of its slots to the queue, and passes on the rest.
+---@param batch luastream.Batch
+---@param slots luastream.RetrySlot[]
+---@param chosen luastream.OriginSet
+function Queue:divert(batch, slots, chosen)
+  if not slots[1] then return batches.pass_on(self.emit, batch) end
+  local mail, now = C.ls_batch_derive(batch), C.ls_now()
+  for _, slot in ipairs(slots) do
+    local passed = 0
+    for _, id in ipairs(asked_once(self.stage.routes[slot.route + 1])) do
+      passed = passed + (id < slot.failed_at and 1 or 0)
+    end
+    stamps.add(mail, slot.origin, {
+      owner = self.node.source.options.group,
+      due = now + rerun.delay(self.node.args, slot.tries),
+      tries = slot.tries,
+      attempt = 0,
+      route = slot.route,
+      passed = passed,
+    })
+    common.announce_drop(self.stage, slot.origin)
+  end
+  local rest = rerun.without_replaced(batch, chosen)
+  self.queued = self.queued + 1
+  self.writer:write(self.verdicts:watch(mail), "queued")
+  batches.pass_on(self.emit, rest)
+end
+
+--- Takes over queued records. Returns this handler's messages among them, and their stamps.
+---@param batch luastream.Batch
+---@return luastream.Batch
+---@return table<number, luastream.Stamp> by serial
+function Queue:unpack(batch)
+  local found = {}
+  return batches.map(batch, function(out, record)
+    local stamp, headers = stamps.read(record)
+    if stamp.owner and stamp.owner ~= self.node.source.options.group then return end
+    stamps.restore(out, record, stamp, headers)
+    found[record.serial] = stamp
+  end),
+    found
+end
+
+--- Takes over messages that are due, and runs them.
+---@param batch luastream.Batch
+---@param found table<number, luastream.Stamp>
+function Queue:run(batch, found)
+  local slots, routes = {}, self.stage.routes
+  local unreadable = C.ls_batch_derive(self.verdicts:watch(batch))
+  for i = 0, batch.count - 1 do
+    local record, stamp = batch.records + i, found[batch.records[i].serial]
+    local route = routes[stamp.route + 1] and stamp.route or 0
+    local failed_at = (asked_once(routes[route + 1])[stamp.passed] or -1) + 1
+    if record.failure ~= nil then
+      C.ls_batch_add(unreadable, record)
+    else
+      slots[#slots + 1] =
+        { origin = record, route = route, position = i, failed_at = failed_at, tries = stamp.tries }
+    end
+  end
+  local results = rerun.run(self.stage, batch, slots)
+  C.ls_batch_settle(batch)
+  self:divert(results, rerun.choose(self.stage, results))
+  failures.blame(unreadable, self.node)
+  batches.pass_on(self.emit, unreadable)
+end
+
+---@param lane integer
+---@param due number
+---@return number seconds
+function Queue:time_until(lane, due)
+  local left = due - C.ls_now()
+  if self.input_ended and left > HORIZON_SECONDS then
+    self.leaves_some = true
+    self.job:revoke(lane)
+  end
+  return math.min(left, LONGEST_WAIT)
+end
+
+---@param marker luastream.Batch
+function Queue:flush(marker)
+  self.writer:flush()
+  self.emit(marker)
+end
+
+--- Takes over what the queue's source sends.
+---@param batch luastream.Batch
+function Queue:take_back(batch)
+  if batch.mark == C.LS_FLUSH then return self:flush(batch) end
+  if batch.mark == C.LS_END then
+    self.queue_ended = true
+    self.changed:notify()
+    return C.ls_batch_settle(batch)
+  end
+  local messages, found = self:unpack(batch)
+  local lane = messages.lane
+  steps.pace(
+    self.job,
+    self.head,
+    messages,
+    function(due) self:run(due, found) end,
+    function(i) return self:time_until(lane, found[messages.records[i].serial].due) end
+  )
+end
+
+--- The end waits until the queue holds nothing that is due soon, unless the job drains.
+---@param marker luastream.Batch
+function Queue:finish(marker)
+  local feed = self.job.feeds[self.node]
+  local function await_verdicts()
+    self.verdicts:await(function(flush) self:flush(flush) end, marker.lane)
+  end
+  self.input_ended = true
+  repeat
+    local before = self.queued
+    await_verdicts()
+    feed:catch_up()
+    await_verdicts()
+  until self.queued == before or self.queue_ended
+  feed:stop()
+  while not self.queue_ended do
+    self.changed:wait()
+  end
+  await_verdicts()
+  if self.leaves_some and not self.job.draining then
+    log.info(
+      ("messages that are not due yet stay in %s, for the next run"):format(self.node.source.label)
+    )
+  end
+  self.emit(marker)
+end
+
+---@param stage luastream.Stage
+---@param job luastream.Job
+---@param emit luastream.Emit
+---@return luastream.Emit
+function retry_queue.open(stage, job, emit)
+  local node = assert(stage.node)
+  local self = setmetatable({
+    stage = stage,
+    head = { reads = node, sources = { [node] = true }, inputs = {} },
+    node = node,
+    job = job,
+    writer = job.writers[node],
+    emit = emit,
+    verdicts = Verdicts.new(),
+    queued = 0,
+    changed = scheduler.condition(),
+  }, Queue)
+  stage.intake = { head = self.head, push = function(batch) self:take_back(batch) end }
+  -- A message that the queue will not take has had its last try here.
+  function self.writer.on_refusal(refused)
+    failures.blame(refused, node)
+    emit((self:unpack(refused)))
+  end
+
+  local sort = rerun.sorter(stage)
+  return function(batch)
+    if batch.mark == C.LS_END then return self:finish(batch) end
+    if batch.mark == C.LS_FLUSH then return self:flush(batch) end
+    self:divert(sort(batch))
+  end
+end
+
+return retry_queue

@@ -1,0 +1,60 @@
+--- `ls.redis`: any command, as an ordinary call.
+local Connection = require "luastream.clients.redis"
+local address_of = require "luastream.connectors.address"
+local codec = require "luastream.json.codec"
+local key = require "luastream.key"
+local script = require "luastream.script"
+
+--- These change the connection, which all messages share.
+local EXCLUSIVE = {}
+for name in
+  ("AUTH HELLO SELECT RESET QUIT MULTI WATCH MONITOR SYNC PSYNC SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE"):gmatch "%S+"
+do
+  EXCLUSIVE[name] = true
+end
+
+---@class luastream.Redis
+---@field private connection luastream.RedisConnection
+local Redis = {}
+Redis.__index = Redis
+
+---@param address string
+---@param options? table
+---@return luastream.Redis
+function Redis.new(address, options)
+  if not (address_of.scheme(address) or ""):find "^rediss?$" then
+    script.fail "ls.redis: the address must be like redis://host:6379/0"
+  end
+  return setmetatable(
+    { connection = Connection.new("ls.redis", address, Connection.options, options) },
+    Redis
+  )
+end
+
+--- Returns the reply: text, a number, nil, or a list in which nil is `ls.null`. An error is raised.
+---@param ... string|number
+---@return any
+function Redis:call(...)
+  if getmetatable(self) ~= Redis then
+    error('call it with a colon, as in redis:call("GET", key)', 0)
+  end
+  local words = { ... }
+  for i = 1, math.max(select("#", ...), 1) do
+    words[i] = type(words[i]) ~= "table" and key.text(words[i])
+      or error(("redis:call: argument %d must be text or a number"):format(i), 0)
+  end
+  local name = words[1]:upper()
+  if EXCLUSIVE[name] or (name == "CLIENT" and (words[2] or ""):upper() == "REPLY") then
+    error(
+      ("redis:call: %s would change the connection, which all messages share; for a transaction, use EVAL"):format(
+        name
+      ),
+      0
+    )
+  end
+  local reply = self.connection:call(words)
+  if rawequal(reply, codec.null) then return nil end
+  return reply
+end
+
+return Redis
