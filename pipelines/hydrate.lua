@@ -1,11 +1,11 @@
 -- Attaches to each comment the article at the root of its thread.
 --
--- With no settings it reads the samples beside it, prints the result, and writes the comment whose
--- parent never comes to stderr as a dead letter. With KAFKA_BROKERS and REDIS_URL it joins topics.
--- Each address can also be set alone, by the name of its topic in capitals.
+-- With no arguments it reads the samples beside it, prints the result, and writes the comment whose
+-- parent never comes to stderr as a dead letter. `hydrate.lua BROKERS REDIS_URL` joins topics instead.
+-- Each address can also be set alone, by a variable with the name of its topic in capitals.
 local ls = require "luastream"
 
-local brokers = ls.env("KAFKA_BROKERS", false)
+local brokers = arg[1]
 local samples = (arg[0]:match "^.*/" or "") .. "data/"
 
 local function address(topic, query, otherwise)
@@ -17,7 +17,7 @@ end
 
 -- Offsets outlast a run, so with topics the cache must too.
 local cache =
-  ls.cache(ls.env("CACHE", false) or brokers and ls.env "REDIS_URL" or "memory:", { ttl = "168h" })
+  ls.cache(ls.env("CACHE", arg[2] or brokers and ls.env "REDIS_URL" or "memory:"), { ttl = "168h" })
 local queue = address("comments_retry", "", false) or nil
 
 ls.from(address("articles", "?group=hydrate-articles", samples .. "articles.ndjson"))

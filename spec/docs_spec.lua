@@ -1,4 +1,5 @@
 local files = require "luastream.connectors.files"
+local servers = require "servers"
 
 --- The fenced blocks of a page, as { kind, text }.
 local function blocks_of(path)
@@ -20,6 +21,13 @@ local function split_transcript(text)
   return table.concat(commands), table.concat(output)
 end
 
+--- Starts the servers that an example needs, and gives it topics and keys of its own.
+local function prepared(text)
+  if not text:find "KAFKA_" and not text:find "REDIS_" then return text end
+  servers.start "kafka redis"
+  return (text:gsub("demo", servers.unique "demo"))
+end
+
 describe("the manual", function()
   local box = require "sandbox"()
 
@@ -31,7 +39,7 @@ describe("the manual", function()
       local name = ("%s, block %d, does what it shows"):format(page, number)
       if block.kind == "lua" then
         it(name, function()
-          box:write("example.lua", block.text)
+          box:write("example.lua", prepared(block.text))
           assert.same(
             { kind = "output", text = box:output "luastream example.lua" },
             blocks[number + 1]
@@ -39,7 +47,7 @@ describe("the manual", function()
         end)
       elseif block.kind == "console" then
         it(name, function()
-          local commands, output = split_transcript(block.text)
+          local commands, output = split_transcript(prepared(block.text))
           assert.same({ status = 0, out = output, err = "" }, box:shell(commands))
         end)
       else

@@ -143,6 +143,8 @@ Process.__index = Process
 
 function Process:log() return self.box:read(self.name .. ".log") or "" end
 
+function Process:output() return self.box:read(self.name .. ".out") end
+
 --- Nil while it runs.
 function Process:status() return tonumber(self.box:read(self.name .. ".status") or "") end
 
@@ -192,10 +194,10 @@ function Sandbox:spawn(command)
 end
 
 --- Starts a script in the background.
-function Sandbox:start(body, flags)
+function Sandbox:start(body, flags, environment)
   local path = ("p%d.lua"):format(#self.processes + 1)
   self:write(path, 'local ls = require "luastream" ' .. body)
-  return self:spawn(("luastream %s %s"):format(flags or "", path))
+  return self:spawn(("env %s luastream %s %s"):format(environment or "", flags or "", path))
 end
 
 local function new_sandbox()

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # tools/services sets root, state, home and ports
+# shellcheck shell=bash disable=SC2154,SC2034 # it shares its variables with tools/services
 # One Apache Kafka node in KRaft mode. Its listeners: plain, the controller's, TLS and SASL.
 
 kafka_port_count=4

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # tools/services sets state, home and ports
+# shellcheck shell=bash disable=SC2154,SC2034 # it shares its variables with tools/services
 # One Redis, with a plain port and a TLS port. It keeps its data through a crash.
 
 redis_port_count=2

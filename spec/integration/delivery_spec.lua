@@ -1,0 +1,257 @@
+local kafka = require "kafka"
+local servers = require "servers"
+
+describe("delivery from Kafka #integration", function()
+  local box = require "sandbox"()
+  before_each(function() servers.start "kafka redis" end)
+
+  --- Nothing listens on this port of the loopback address.
+  local DOWN = "kafka://127.0.0.1:1/down"
+  local QUICK =
+    "?group=g&rdkafka.session.timeout.ms=2000&rdkafka.heartbeat.interval.ms=200&rdkafka.auto.commit.interval.ms=50"
+
+  local function start(body, ...) return box:start(body:format(...)) end
+  local function lines(body, ...) return box:lines(body:format(...), "--until-end") end
+  local function count(name) return #box.split(box:read(name) or "") end
+
+  it("reads a message again if one of the three made from it was not delivered", function()
+    local from, to = kafka.topic():send { '{"parts":[1,2,3]}' }, kafka.topic()
+    local script = [[ls.from("%s%s"):flat_map(function(doc) return doc.parts end)
+      :hold_until(function(part) return part == 3 and %s or nil end):to("%s")]]
+    local process = start(script, from, QUICK, "ls.now() + 3600", to)
+    box.eventually(function() return #to:values() == 2 end)
+    box.sleep(0.3)
+    process:stop "KILL"
+    lines(script, from, QUICK, "nil", to)
+    assert.same({ "1", "2", "1", "2", "3" }, to:values())
+  end)
+
+  it(
+    "never moves an offset back, and repeats nothing, when a member joins behind a slow step",
+    function()
+      local from = kafka.topic(4):send_numbered(1, 2000)
+      local script = 'ls.from("%s%s"):throttle(400):to("out%d")'
+      local first = start(script, from, QUICK, 1)
+      box.eventually(function() return count "out1" > 100 end)
+      local second, highest = start(script, from, QUICK, 2), 0
+      box.eventually(function()
+        local committed = from:committed "g"
+        assert.is_true(committed >= highest)
+        highest = committed
+        return committed == 2000
+      end)
+      assert.same({ 0, 0, true }, { first:stop(), second:stop(), count "out2" > 0 })
+      assert.equal("2000\n2000\n", box:output "cat out? | wc -l; sort -u out? | wc -l")
+    end
+  )
+
+  for place, steps in pairs {
+    ["a batch step"] = ':batch({ period = "60s" }):flat_map(function(list) return list end):to("%s")',
+    ["the sink's batch"] = ':to("%s", { batch = { period = "60s" } })',
+    ["the batch of dead letters"] = ':consume(error):dead_letter("%s", { batch = { period = "60s" } })',
+  } do
+    it("flushes and commits on SIGTERM what waits in " .. place, function()
+      local from, to = kafka.topic():send_numbered(1, 3), kafka.topic()
+      local process = start(
+        'ls.from("%s%s"):filter(function(doc) print(doc.n) return true end)' .. steps,
+        from,
+        QUICK,
+        to
+      )
+      process:await_log "3\n"
+      assert.same({ 0, 0 }, { #to:values(), from:committed "g" })
+      assert.same({ 0, 3, 3 }, { process:stop("TERM", 15), #to:values(), from:committed "g" })
+    end)
+  end
+
+  it("exits 1 on SIGTERM, and commits nothing, if the sink is down", function()
+    local from = kafka.topic():send_numbered(1, 3)
+    local process =
+      start('ls.configure { drain_timeout = 0.5 } ls.from("%s%s"):to("%s")', from, QUICK, DOWN)
+    process:await_log "waiting for kafka://127.0.0.1:1/down: Connect to [^\n]*Connection refused"
+    assert.same({ 1, 0 }, { process:stop(), from:committed "g" })
+  end)
+
+  it("exits 0 on SIGTERM while its broker is down, having said so once", function()
+    local process = start('ls.from("%s?group=g"):to("-")', DOWN)
+    process:await_log "waiting for"
+    box.sleep(2)
+    assert.same({ 0, 1 }, { process:stop(), #box.split(process:log()) })
+  end)
+
+  it("flushes a batch that the budget cannot hold", function()
+    local from = kafka.topic():send_numbered(1, 300, 20000)
+    local process = start(
+      'ls.configure { memory = "256KiB" } ls.from("%s%s"):batch({ count = 100, period = "1h" }):to("out")',
+      from,
+      QUICK
+    )
+    box.eventually(function() return from:committed "g" > 250 end)
+    assert.equal(0, process:stop())
+  end)
+
+  for stall, steps in pairs {
+    ["the sink is down"] = (':to("%s")'):format(DOWN),
+    ["a message is held for an hour"] = ':hold_until(function() return ls.now() + 3600 end):to("-")',
+  } do
+    it(
+      ("stays in its group past max.poll.interval.ms, in flat memory, while %s #memory"):format(
+        stall
+      ),
+      function()
+        local from = kafka.topic(4):send_numbered(1, 60000, 5000)
+        local process = box:start(
+          ('ls.from("%s%s&rdkafka.max.poll.interval.ms=2000&rdkafka.debug=cgrp")%s'):format(
+            from,
+            QUICK,
+            steps
+          ),
+          nil,
+          "LUASTREAM_LOG=debug"
+        )
+        local function joins()
+          return select(2, process:log():gsub("JoinGroup response: GenerationId %d", ""))
+        end
+        box.eventually(function() return joins() > 0 end)
+        box.sleep(5)
+        assert.same({ 1, 0 }, { joins(), from:committed "g" })
+        assert.is_true(process:peak() < 192, process:peak())
+      end
+    )
+  end
+
+  it("holds both of two sinks while one is down, and names that one", function()
+    local from = kafka.topic():send_numbered(1, 20000, 2000)
+    local process = start('local s = ls.from("%s%s") s:to("out") s:to("%s")', from, QUICK, DOWN)
+    process:await_log("waiting for " .. DOWN)
+    assert.same(
+      { true, 0, 1 },
+      { count "out" < 10000, from:committed "g", #box.split(process:log()) }
+    )
+  end)
+
+  it(
+    "delivers through dedupe after a kill -9 with the sink down, and then drops the twin",
+    function()
+      local from, to =
+        kafka.topic():send { ('{"id":"%s"}'):format(servers.unique "id") }, kafka.topic()
+      local script = 'ls.from("%s%s"):dedupe(ls.cache(ls.env "REDIS_URL"), "id"):to("%s")'
+      local process = start(script, from, QUICK, DOWN)
+      process:await_log "waiting for"
+      process:stop "KILL"
+      lines(script, from, QUICK, to)
+      lines(script, from:send(from:values()), QUICK, to)
+      assert.same({ 1, 2 }, { #to:values(), from:committed "g" })
+    end
+  )
+
+  it("lets other partitions pass one that is held", function()
+    local from = kafka.topic(2):send_numbered(1, 20000)
+    local process = start(
+      'ls.from("%s%s"):hold_until(function(doc) return doc.n == 11 and ls.now() + 3600 end):to("out")',
+      from,
+      QUICK
+    )
+    box.eventually(function() return count "out" == 10005 end)
+    assert.same({ 0, 10005 }, { process:stop(), from:committed "g" })
+  end)
+
+  describe("through a retry queue", function()
+    local FAILING = [[:map(function(doc, msg)
+      if msg.attempt < doc.n then return msg:reject "not yet" end
+      return { doc.n, msg.attempt, msg.key, msg.meta.m, msg.time, msg.source.offset, msg.headers:list() }
+    end)]]
+
+    it(
+      "brings a message back as it was, lets healthy ones pass, and gives up after its attempts",
+      function()
+        local from, queue = kafka.topic(), kafka.topic(2)
+        for _, n in ipairs { 4, 3, 1 } do
+          from:send {
+            {
+              value = ('{"n":%d}'):format(n),
+              key = "k",
+              time = 1700000000500,
+              headers = { { "h" } },
+            },
+          }
+        end
+        local rest = '"k",7,1700000000.5,%d,[{"name":"h","value":null}]]'
+        assert.same(
+          { "[1,1," .. rest:format(2), "[3,3," .. rest:format(1) },
+          lines(
+            [[ls.from("%s?group=g"):filter(function(_, msg) msg.meta.m = 7 return true end):catch("log")%s
+            :retry({ attempts = 3, delay = "50ms", backoff = 2, queue = "%s" }):dead_letter("dead"):to("-")]],
+            from,
+            FAILING,
+            queue
+          )
+        )
+        local letter = box:documents("dead")[1]
+        assert.same(
+          { 3, from.name, 0, 1 },
+          { letter.attempts, letter.source.topic, letter.source.offset, #letter.headers }
+        )
+        assert.same({ 3, 4 }, { from:committed "g", queue:committed("g." .. queue.name) })
+        assert.equal(2, select(2, queue:kcat("-f '%p'"):gsub("1", "")))
+      end
+    )
+
+    it(
+      "keeps a message that is not due for the next run, which waits out the rest of its delay",
+      function()
+        local from, queue = kafka.topic():send { '{"n":2}' }, kafka.topic()
+        local script = 'ls.from("%s?group=g")%s:retry({ delay = "%s", queue = "%s" }):to("-")'
+        local result = box:run(script:format(from, FAILING, "1h", queue), "--until-end")
+        assert.matches("not due yet stay in", result.err)
+        assert.same(
+          { 0, "", 1, 0 },
+          { result.status, result.out, from:committed "g", queue:committed("g." .. queue.name) }
+        )
+        assert.same({}, lines(script, from, FAILING, "0s", queue))
+      end
+    )
+
+    it("reads the stamps of the first release", function()
+      local queue = kafka.topic()
+      local stamp =
+        '{"attempt":2,"due":1,"meta":"AQAAAG0BAAAANw==","owner":"%s","passed":0,"route":0,"source":{"offset":9,"partition":0,"topic":"t"},"time":5,"tries":2}'
+      for _, owner in ipairs { "another", "luastream." .. queue.name } do
+        queue:send {
+          {
+            value = '{"n":3}',
+            key = "k",
+            headers = { { "luastream-retry", stamp:format(owner) } },
+          },
+        }
+      end
+      assert.same(
+        { '[3,3,"k",7,5,9,[]]' },
+        lines('ls.from({})%s:retry({ queue = "%s" }):to("-")', FAILING, queue)
+      )
+    end)
+
+    it(
+      "counts its own attempts after a retry in place, and takes what only the broker refuses",
+      function()
+        local to = kafka.topic(1, { ["cleanup.policy"] = "compact" })
+        lines(
+          'ls.from({ 1 }):to("%s"):retry({ attempts = 2, delay = 0 }):retry({ attempts = 3, delay = 0, queue = "%s" }):dead_letter("dead")',
+          to,
+          kafka.topic()
+        )
+        assert.same({ 1, 4 }, { #box:documents "dead", box:documents("dead")[1].attempts })
+      end
+    )
+
+    it("passes on a message that is too large for the queue", function()
+      local queue = kafka.topic(1, { ["max.message.bytes"] = "1000" })
+      lines(
+        'ls.from({ ("x"):rep(5000) }):consume(error):retry({ queue = "%s" }):dead_letter("dead")',
+        queue
+      )
+      local letter = box:documents("dead")[1]
+      assert.same({ 5000, "sink", {} }, { #letter.record, letter.kind, letter.headers })
+    end)
+  end)
+end)
