@@ -9,6 +9,7 @@
 
 typedef struct ls_cache ls_cache;
 typedef struct ls_csv_writer ls_csv_writer;
+typedef struct ls_http ls_http;
 typedef struct ls_job ls_job;
 typedef struct ls_loop ls_loop;
 typedef struct ls_reader ls_reader;
@@ -148,6 +149,7 @@ typedef struct {
   uint32_t tries;
   uint32_t retry_slot; /* where a retry puts what comes of this message */
   uint32_t passed;     /* a retried message has come through the steps before this one */
+  uint32_t rail;       /* of a list, from 1; else 0 */
   uint32_t part_count;
   const ls_record *parts; /* the messages that a `batch` step gathered into this one */
 } ls_envelope;
@@ -189,8 +191,16 @@ ls_batch *ls_batch_derive_unwatched(ls_batch *parent);
 void ls_batch_share(ls_batch *batch);
 /* Makes `batch` hold the tickets of `other`, but none of its memory. */
 void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other);
-/* Sends LS_SETTLED to `port` once all that is made from `batch` has a verdict. */
-void ls_batch_watch(ls_batch *batch, const ls_port *port);
+/* Sends LS_SETTLED to `port` once all that is made from `batch` has a verdict or, for a
+ * `hold`, has come through ls_batch_let_go. */
+void ls_batch_watch(ls_batch *batch, const ls_port *port, bool hold);
+/* Takes over a batch, and returns one like it without holds. */
+ls_batch *ls_batch_let_go(ls_batch *batch);
+/* Moves the records and memory of `other`, which nothing else uses, to the end of `batch`, and
+ * settles it. `batch` must hold its tickets already. */
+void ls_batch_absorb(ls_batch *batch, ls_batch *other);
+/* The bytes of the batch's records. */
+size_t ls_batch_length(const ls_batch *batch);
 /* The batch is delivered, dropped on purpose, or lives on in others. */
 void ls_batch_settle(ls_batch *batch);
 /* The records from `first` on will not be delivered: no source commits past them. */
@@ -209,11 +219,12 @@ ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
                                 const ls_failure *failure);
 /* Adds one JSON list of the healthy records among `parts`, which must outlive the batch.
  * Returns null if there are none. */
-ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count);
+ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count, uint32_t rail);
 
 /* Memory that lives as long as the batch. */
 ls_envelope *ls_batch_envelope(ls_batch *batch, const ls_envelope *model);
 void ls_batch_store(ls_batch *batch, ls_slice *into, const char *data, uint32_t length);
+const ls_record *ls_batch_store_records(ls_batch *batch, const ls_record *records, uint32_t count);
 
 /* ---- Trackers ------------------------------------------------------------------------------- */
 
@@ -271,12 +282,15 @@ typedef struct {
   uint32_t consumed;           /* the stage's own count */
   ls_record record;            /* the current one */
   const ls_envelope *envelope; /* what its results carry */
+  ls_slice note;               /* the stage's own, from the thread that moved it */
   ls_slot slots[LS_MAX_FIELDS];
 } ls_cursor;
 
 /* Borrows `in`, which may be null for a cursor that is only used with ls_cursor_visit. */
 ls_cursor *ls_cursor_new(ls_batch *in, uint32_t max_message);
 void ls_cursor_free(ls_cursor *cursor);
+/* Borrows `in` instead, to walk over just one of its records. */
+void ls_cursor_aim(ls_cursor *cursor, ls_batch *in, uint32_t position);
 /* Moves to the next healthy record and fills the slots; failed ones go to `out` on the way.
  * Returns false at the end, and also to pause: give it a new `out`, and it goes on. */
 bool ls_cursor_next(ls_cursor *cursor);
@@ -353,7 +367,8 @@ typedef enum { LS_EXHAUSTED, LS_STOPPED, LS_STOPPED_MID_MESSAGE } ls_source_outc
 /* Sources belong to the job. Each sends LS_BATCH and LS_STALLED to `port`, then LS_ENDED. */
 /* Reads on a thread of its own, and owns `reader`. */
 ls_source *ls_file_source(ls_job *job, const ls_port *port, uint32_t lane, ls_reader *reader);
-/* A source that its caller feeds. After ls_source_admit said no, LS_ROOM comes to `feeder`. */
+/* A source that its caller feeds. After ls_source_admit said no, LS_ROOM comes to `feeder`; so
+ * does LS_SETTLED, with the position as its `value`, whenever one may be committed. */
 ls_source *ls_fed_source(ls_job *job, const ls_port *port, uint32_t lane, const ls_port *feeder);
 
 /* Whether the source may read another batch now. If not, it is resumed when it may. */
@@ -465,6 +480,32 @@ void ls_redis_send(ls_redis *redis, const char *commands, uint32_t length, uint3
 /* The next reply, valid until the next call, or null. */
 const ls_redis_part *ls_redis_next(ls_redis *redis);
 
+/* ---- HTTP ----------------------------------------------------------------------------------- */
+
+typedef struct {
+  const char *method, *url;
+  const char *ca_file; /* null for the system's certificates */
+  ls_slice headers;    /* lines, each ended by a NUL */
+  ls_slice body;       /* borrowed until the reply */
+  double timeout;
+  uint32_t most_bytes; /* of the reply's body */
+} ls_http_request;
+
+typedef struct {
+  uint32_t id;
+  int status;
+  const char *problem; /* why there is no whole reply, or null */
+  bool is_too_large, is_untrusted;
+  double retry_after; /* seconds, or 0 */
+  ls_slice headers, body;
+} ls_http_reply;
+
+/* A client on the loop of `port`, for that loop's thread only. The loop frees it. */
+ls_http *ls_http_new(const ls_port *port);
+/* LS_REPLIES follows, with a reply to release as its `pointer`. */
+void ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id);
+void ls_http_release(ls_http_reply *reply);
+
 /* ---- Memory caches -------------------------------------------------------------------------- */
 
 /* Shared by the job's threads under its name. Times are ls_clock's. */
@@ -507,6 +548,8 @@ char *ls_glob(const char *pattern, uint32_t *length);
 /* Seconds: since some fixed moment, and since the epoch. */
 double ls_clock(void);
 double ls_now(void);
+/* Puts both clocks forward, for this thread. */
+void ls_skip_time(double seconds);
 void ls_block(double seconds);
 /* strftime in UTC. Returns the length written. */
 uint32_t ls_time_format(double seconds, const char *pattern, char *into, uint32_t room);
@@ -531,4 +574,6 @@ ptrdiff_t readlink(const char *path, char *target, size_t room);
 int isatty(int descriptor);
 void _exit(int status);
 int rd_kafka_version(void);
+int32_t rd_kafka_msg_partitioner_murmur2(const void *topic, const void *key, size_t length,
+                                         int32_t count, void *topic_opaque, void *opaque);
 #endif

@@ -50,6 +50,17 @@ void *ls_arena_allocate(ls_arena *arena, size_t size) {
   return memory;
 }
 
+void ls_arena_absorb(ls_arena *arena, ls_arena *other) {
+  if (!other->blocks) return;
+  arena_block *oldest = other->blocks;
+  while (oldest->older) oldest = oldest->older;
+  arena_block **behind_newest = arena->blocks ? &arena->blocks->older : &arena->blocks;
+  oldest->older = *behind_newest;
+  *behind_newest = other->blocks;
+  arena->size += other->size;
+  *other = (ls_arena){.meter = other->meter};
+}
+
 void ls_arena_reset(ls_arena *arena) {
   arena_block *block = arena->blocks;
   if (!block) return;

@@ -67,6 +67,9 @@ static inline ls_slice ls_arena_close(ls_arena *arena) {
 ls_slice ls_arena_copy(ls_arena *arena, ls_slice text);
 void *ls_arena_allocate(ls_arena *arena, size_t size);
 
+/* Takes over the pieces of `other`, which has the same meter and no open piece. */
+void ls_arena_absorb(ls_arena *arena, ls_arena *other);
+
 /* Forgets every piece, and keeps a block for reuse if one held them all. */
 void ls_arena_reset(ls_arena *arena);
 void ls_arena_free(ls_arena *arena);

@@ -75,8 +75,36 @@ void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other) {
   }
 }
 
-void ls_batch_watch(ls_batch *batch, const ls_port *port) {
-  ls_batch_attach(batch, ls_ticket_new(port, NULL));
+void ls_batch_watch(ls_batch *batch, const ls_port *port, bool hold) {
+  ls_ticket *ticket = ls_ticket_new(port, NULL);
+  ticket->is_hold = hold;
+  ls_batch_attach(batch, ticket);
+}
+
+ls_batch *ls_batch_let_go(ls_batch *batch) {
+  ls_batch_body *body = ls_body(batch);
+  bool has_holds = false;
+  for (size_t i = 0; i < body->ticket_count; i++) has_holds |= body->tickets[i]->is_hold;
+  if (!has_holds) return batch;
+  ls_batch *child = new_child(batch);
+  for (size_t i = 0; i < body->ticket_count; i++) {
+    if (!body->tickets[i]->is_hold) ls_batch_attach(child, ls_ticket_hold(body->tickets[i]));
+  }
+  for (uint32_t i = 0; i < batch->count; i++) ls_batch_add(child, &batch->records[i]);
+  ls_batch_settle(batch);
+  return child;
+}
+
+void ls_batch_absorb(ls_batch *batch, ls_batch *other) {
+  if (ls_body(other)->parent == ls_body(batch)->parent) {
+    for (uint32_t i = 0; i < other->count; i++) ls_batch_add(batch, &other->records[i]);
+    ls_arena_absorb(&ls_body(batch)->values, &ls_body(other)->values);
+    ls_arena_absorb(&ls_body(batch)->extras, &ls_body(other)->extras);
+  } else {
+    ls_batch_adopt(batch, other->records, other->count);
+  }
+  ls_body(batch)->mixed |= ls_body(other)->mixed;
+  ls_batch_settle(other);
 }
 
 void ls_batch_share(ls_batch *batch) { atomic_fetch_add(&ls_body(batch)->owners, 1); }
@@ -92,13 +120,30 @@ void ls_batch_settle(ls_batch *batch) {
   free(tickets);
 }
 
+/* Spoils the source tickets of a record's messages. Returns false if one of them has none. */
+static bool spoil_sources(const ls_batch_body *body, const ls_record *record) {
+  bool found = record->envelope->part_count > 0;
+  for (uint32_t i = 0; i < record->envelope->part_count; i++) {
+    const ls_record *part = &record->envelope->parts[i];
+    if (!part->failure && !spoil_sources(body, part)) return false;
+  }
+  for (size_t i = 0; i < body->ticket_count && record->envelope->part_count == 0; i++) {
+    ls_ticket *ticket = body->tickets[i];
+    if ((uint64_t)record->serial - ticket->first_serial >= ticket->serials) continue;
+    ls_ticket_spoil(ticket, (uint64_t)record->serial);
+    found = true;
+  }
+  return found;
+}
+
 void ls_batch_abandon(ls_batch *batch, uint32_t first) {
   ls_batch_body *body = ls_body(batch);
-  uint64_t first_lost = first < batch->count && !body->mixed ? LS_NONE_LOST : 0;
-  for (uint32_t i = first; i < batch->count; i++) {
-    first_lost = LS_MIN(first_lost, (uint64_t)batch->records[i].serial);
+  bool is_traced = first < batch->count && !body->mixed;
+  for (uint32_t i = first; is_traced && i < batch->count; i++)
+    is_traced = spoil_sources(body, &batch->records[i]);
+  for (size_t i = 0; i < body->ticket_count; i++) {
+    if (!is_traced || !body->tickets[i]->source) ls_ticket_spoil(body->tickets[i], 0);
   }
-  for (size_t i = 0; i < body->ticket_count; i++) ls_ticket_spoil(body->tickets[i], first_lost);
   ls_batch_settle(batch);
 }
 
@@ -133,6 +178,11 @@ void ls_batch_store(ls_batch *batch, ls_slice *into, const char *data, uint32_t 
   *into = ls_arena_copy(&ls_body(batch)->extras, (ls_slice){data, length});
 }
 
+const ls_record *ls_batch_store_records(ls_batch *batch, const ls_record *records, uint32_t count) {
+  size_t size = count * sizeof *records;
+  return memcpy(ls_arena_allocate(&ls_body(batch)->extras, size), records, size);
+}
+
 ls_record *ls_batch_add_written(ls_batch *batch, const ls_record *model, int kind) {
   ls_slice value = ls_arena_close(&ls_body(batch)->values);
   ls_record *record = ls_batch_add(batch, model);
@@ -165,10 +215,9 @@ ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
   return ls_batch_add(batch, &failed);
 }
 
-ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count) {
+ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count, uint32_t rail) {
   ls_arena *out = &ls_body(batch)->values;
   const ls_record *first = NULL;
-  ls_body(batch)->mixed = true;
   for (const ls_record *part = parts; part < parts + count; part++) {
     if (part->failure) continue;
     ls_arena_put_char(out, first ? ',' : '[');
@@ -184,6 +233,7 @@ ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t cou
 
   ls_envelope *envelope = ls_batch_envelope(batch, first->envelope);
   envelope->key = envelope->headers = envelope->meta = (ls_slice){0};
+  envelope->rail = rail;
   envelope->parts = parts;
   envelope->part_count = count;
   ls_record list = {

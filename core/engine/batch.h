@@ -21,8 +21,6 @@ static inline ls_batch_body *ls_body(ls_batch *batch) { return (ls_batch_body *)
 
 /* Takes over the caller's hold on `ticket`. */
 void ls_batch_attach(ls_batch *batch, ls_ticket *ticket);
-/* The bytes of the batch's records. */
-size_t ls_batch_length(const ls_batch *batch);
 /* Closes the open piece of `values` as the bytes of a new record like `model`. */
 ls_record *ls_batch_add_written(ls_batch *batch, const ls_record *model, int kind);
 

@@ -8,8 +8,16 @@ enum { PAUSE_AT_BYTES = 2 << 20 };
 ls_cursor *ls_cursor_new(ls_batch *in, uint32_t max_message) {
   ls_cursor_body *cursor = ls_allocate(sizeof *cursor);
   cursor->head.in = in;
+  cursor->stop = UINT32_MAX;
   cursor->head.max_message = max_message;
   return &cursor->head;
+}
+
+void ls_cursor_aim(ls_cursor *cursor, ls_batch *in, uint32_t position) {
+  cursor->in = in;
+  cursor->note = (ls_slice){0};
+  ls_cursor_of(cursor)->next = position;
+  ls_cursor_of(cursor)->stop = position + 1;
 }
 
 void ls_cursor_free(ls_cursor *cursor) {
@@ -137,12 +145,14 @@ static bool step_to(ls_cursor_body *cursor, const ls_record *record) {
   }
   if (ls_cursor_visit(head, record)) return true;
   const char *end = record->data + record->length;
-  fail_to_decode(head, ls_json_explain(&cursor->index, record->data, end, record->line), false);
+  fail_to_decode(head, ls_json_explain(&cursor->index, record->data, end, LS_MAX(record->line, 1)),
+                 false);
   return false;
 }
 
 bool ls_cursor_has_more(ls_cursor *cursor) {
-  return ls_cursor_of(cursor)->run || ls_cursor_of(cursor)->next < cursor->in->count;
+  const ls_cursor_body *body = ls_cursor_of(cursor);
+  return body->run || body->next < LS_MIN(cursor->in->count, body->stop);
 }
 
 uint32_t ls_cursor_position(ls_cursor *cursor) {

@@ -7,7 +7,7 @@
 typedef struct {
   ls_cursor head;
   ls_index index;
-  uint32_t next;        /* in `in` */
+  uint32_t next, stop;  /* in `in` */
   const ls_record *run; /* being split, or null */
   ls_json_splitter splitter;
   const ls_record *lasting; /* the current record where it outlives the cursor, once there is one */

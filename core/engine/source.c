@@ -67,7 +67,7 @@ void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
   ls_batch_attach(batch, ticket);
   batch->lane = source->lane;
   /* Serials count offsets or else bytes, which leaves numbers for the values inside a run. */
-  uint64_t serials =
+  uint64_t serials = ticket->serials =
       has_offsets ? (uint64_t)(position - ticket->start) : ls_batch_length(batch) + batch->count;
 
   uv_mutex_lock(&job->mutex);

@@ -23,3 +23,8 @@ ls_parts ls_parts_of(ls_cursor *cursor, ls_arena *scratch, uint32_t result_count
  * becomes that message again. Else, with one result for each part, it takes the envelope of the
  * part at its position, but a failure still concerns the whole batch. */
 void ls_credit_part(lua_State *L, ls_parts *parts, uint32_t position, ls_record *result);
+/* The part that it would credit, or null. */
+const ls_part *ls_part_behind(lua_State *L, ls_parts *parts, uint32_t position, bool *is_own_doc);
+/* The message or part whose very string or null is on top of the stack, or null. Only that knows
+ * whether it is text, JSON or a tombstone. */
+const ls_record *ls_unchanged_scalar(lua_State *L, ls_parts *parts, uint32_t position);

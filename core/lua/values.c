@@ -152,7 +152,11 @@ static int emit_each(lua_State *L) {
     lua_rawgeti(L, 2, (int)position);
     const ls_node *element = ls_next_element(&encoder, &elements);
     if (lua_isnil(L, -1) || lua_rawequal(L, -1, 3)) continue;
-    if (!add_result(&encoder, cursor, shape.text, element)) {
+    const ls_record *same = ls_unchanged_scalar(L, &parts, position);
+    if (same) {
+      ls_arena_put(encoder.out, same->data, same->length);
+      ls_cursor_commit(cursor, same->kind);
+    } else if (!add_result(&encoder, cursor, shape.text, element)) {
       cursor->out->count = count_before;
       return push_failure(&encoder, lua_pushfstring(L, "%d", (int)position));
     }
@@ -161,6 +165,26 @@ static int emit_each(lua_State *L) {
   }
   lua_pushboolean(L, true);
   return 1;
+}
+
+static int owners(lua_State *L) {
+  uint32_t length = (uint32_t)lua_objlen(L, 2);
+  ls_parts parts = ls_parts_of(cursor_argument(L), &fresh_state(L)->scratch, length);
+  lua_settop(L, 2);
+  lua_newtable(L);
+  lua_newtable(L);
+  for (uint32_t position = 1; parts.count > 0 && position <= length; position++) {
+    bool is_own_doc;
+    lua_rawgeti(L, 2, (int)position);
+    const ls_part *part = ls_part_behind(L, &parts, position, &is_own_doc);
+    lua_settop(L, 4);
+    if (!part) continue;
+    lua_pushinteger(L, part - parts.parts + 1);
+    lua_rawseti(L, 3, (int)position);
+    lua_pushboolean(L, is_own_doc);
+    lua_rawseti(L, 4, (int)position);
+  }
+  return 2;
 }
 
 /* ---- Copies ---- */
@@ -224,8 +248,8 @@ static int free_state(lua_State *L) {
 /* Takes the upvalues after LS_STATE, and returns the functions. */
 static int bind(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"decode", decode},       {"load", load}, {"encode", encode}, {"emit", emit},
-      {"emit_each", emit_each}, {"copy", copy}, {NULL, NULL},
+      {"decode", decode},       {"load", load},     {"encode", encode}, {"emit", emit},
+      {"emit_each", emit_each}, {"owners", owners}, {"copy", copy},     {NULL, NULL},
   };
   lua_settop(L, 4);
   memset(lua_newuserdata(L, sizeof(ls_value_state)), 0, sizeof(ls_value_state));

@@ -75,7 +75,7 @@ ls_reader *ls_reader_of_record(ls_batch *parent, const ls_read_options *options,
   ls_reader *reader = new_reader(options);
   reader->parent = parent;
   reader->envelope = *record->envelope;
-  reader->envelope.part_count = 0;
+  reader->envelope.part_count = reader->envelope.rail = 0;
   reader->framer.model = *record;
   reader->framer.model.gathered = false;
   reader->framer.model.origin = record->origin ? record->origin : record;

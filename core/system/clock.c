@@ -4,10 +4,14 @@
 
 #include "ffi.h"
 
+static _Thread_local double skipped;
+
+void ls_skip_time(double seconds) { skipped += seconds; }
+
 static double read_clock(clockid_t clock) {
   struct timespec time;
   clock_gettime(clock, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+  return (double)time.tv_sec + (double)time.tv_nsec / 1e9 + skipped;
 }
 
 double ls_clock(void) { return read_clock(CLOCK_MONOTONIC); }

@@ -110,7 +110,11 @@ end
 
 return setmetatable(ls, {
   __index = function(_, name)
-    local names = {}
+    if name == "http" then
+      ls.http = require("luastream.library.http").functions
+      return ls.http
+    end
+    local names = { "http" }
     for known in pairs(ls) do
       names[#names + 1] = known
     end

@@ -215,7 +215,7 @@ describe("delivery from Kafka #integration", function()
     it("reads the stamps of the first release", function()
       local queue = kafka.topic()
       local stamp =
-        '{"attempt":2,"due":1,"meta":"AQAAAG0BAAAANw==","owner":"%s","passed":0,"route":0,"source":{"offset":9,"partition":0,"topic":"t"},"time":5,"tries":2}'
+        '{"attempt":2,"due":1,"from":"t","meta":"AQAAAG0BAAAANw==","owner":"%s","passed":0,"route":0,"source":{"offset":9,"partition":0,"topic":"t"},"time":5,"tries":2}'
       for _, owner in ipairs { "another", "luastream." .. queue.name } do
         queue:send {
           {

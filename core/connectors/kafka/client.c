@@ -130,6 +130,20 @@ rd_kafka_t *ls_kafka_open(ls_kafka_client *client, rd_kafka_type_t type, rd_kafk
   return handle;
 }
 
+rd_kafka_resp_err_t ls_kafka_look_up(rd_kafka_t *handle, const char *name, int *partitions) {
+  rd_kafka_topic_t *topic = rd_kafka_topic_new(handle, name, NULL);
+  if (!topic) return rd_kafka_last_error();
+  const rd_kafka_metadata_t *metadata;
+  rd_kafka_resp_err_t error = rd_kafka_metadata(handle, 0, topic, &metadata, LS_KAFKA_REQUEST_MS);
+  rd_kafka_topic_destroy(topic);
+  if (error) return error;
+  error =
+      metadata->topic_cnt == 1 ? metadata->topics->err : RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+  if (!error && partitions) *partitions = metadata->topics->partition_cnt;
+  rd_kafka_metadata_destroy(metadata);
+  return error;
+}
+
 static void wake(rd_kafka_t *handle, void *inbox) {
   (void)handle;
   ls_port_send(inbox, LS_REPLIES, 0, NULL);

@@ -7,6 +7,8 @@
 #include "base/thread.h"
 #include "engine/loop.h"
 
+enum { LS_KAFKA_REQUEST_MS = 1000 };
+
 /* A connector embeds one first, since it is the opaque of every librdkafka callback. */
 typedef struct {
   ls_port owner; /* gets the notices */
@@ -35,6 +37,8 @@ void ls_kafka_suggest(const ls_kafka_client *client, rd_kafka_conf_t *conf, cons
 rd_kafka_conf_t *ls_kafka_conf(ls_kafka_client *client);
 /* Takes over `conf`. Returns null, having given up, if its properties do not go together. */
 rd_kafka_t *ls_kafka_open(ls_kafka_client *client, rd_kafka_type_t type, rd_kafka_conf_t *conf);
+/* Asks a broker about a topic. `partitions` may be null. */
+rd_kafka_resp_err_t ls_kafka_look_up(rd_kafka_t *handle, const char *name, int *partitions);
 /* Has the inbox woken whenever the queue stops being empty. */
 void ls_kafka_wake_on(ls_kafka_client *client, rd_kafka_queue_t *queue);
 

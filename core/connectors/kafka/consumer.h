@@ -5,7 +5,7 @@
 #include "connectors/kafka/client.h"
 #include "engine/source.h"
 
-enum { LS_NO_OFFSET = -1, LS_KAFKA_REQUEST_MS = 1000 };
+enum { LS_NO_OFFSET = -1 };
 
 /* Each has a queue and back pressure of its own, so one that is held up holds no other. */
 typedef struct {
@@ -20,6 +20,8 @@ typedef struct {
   int64_t finished;        /* all before it is delivered */
   int64_t committed;
   unsigned in_flight;
+  uint32_t most_records; /* in its next batch */
+  double held_since;
   bool has_messages; /* maybe */
   bool held_back;
 } ls_partition;
@@ -32,12 +34,13 @@ struct ls_kafka_consumer {
   rd_kafka_t *handle;
   ls_partition **partitions; /* the job frees them */
   size_t count, capacity;
-  size_t batch_bytes;
+  size_t batch_bytes, bytes_since_refill;
   unsigned in_flight;
+  double assigned_at;
   bool is_member;   /* it has an assignment, which may be empty */
   bool wants_marks; /* it was asked to catch up, and must find out how far that is */
   bool catching_up;
-  bool stopping;
+  bool stopping, leaving;
 };
 
 static inline bool ls_consumer_is_ending(const ls_kafka_consumer *self) {

@@ -90,6 +90,7 @@ static bool pin_starts(ls_kafka_consumer *self, partition_list *list) {
 
 static void take(ls_kafka_consumer *self, partition_list *list) {
   self->is_member = pin_starts(self, list);
+  self->assigned_at = ls_clock();
   for (int i = 0; i < list->cnt; i++) ls_partition_open(partition_at(self, list, i));
   if (is_cooperative(self)) {
     check(self, rd_kafka_incremental_assign(self->handle, list));
@@ -170,7 +171,7 @@ static void on_commit(rd_kafka_t *handle, rd_kafka_resp_err_t error, partition_l
     if (list->elems[i].err || list->elems[i].offset < 0) continue;
     partition_at(self, list, i)->committed = list->elems[i].offset;
   }
-  if (error && error != RD_KAFKA_RESP_ERR__NO_OFFSET && !self->client.down) {
+  if (error && error != RD_KAFKA_RESP_ERR__NO_OFFSET && !self->client.down && !self->leaving) {
     ls_notify(&self->client.owner, LS_WARNING, "a commit failed, so messages may be read again: %s",
               rd_kafka_err2str(error));
   }
@@ -201,6 +202,7 @@ static void commit_the_rest(ls_kafka_consumer *self) {
     ls_kafka_down(&self->client, NULL);
     ls_block(RETRY_SECONDS);
   }
+  if (!error && list->cnt > 0) ls_kafka_up(&self->client);
   if (error) {
     char reason[256];
     snprintf(reason, sizeof reason, "the last commit failed, so messages will be read again: %s",
@@ -211,6 +213,7 @@ static void commit_the_rest(ls_kafka_consumer *self) {
 }
 
 void ls_group_leave(ls_kafka_consumer *self) {
+  self->leaving = true;
   if (self->options.commits) commit_the_rest(self);
   for (size_t i = 0; i < self->count; i++) {
     if (!self->options.commits) remember(self->partitions[i]);

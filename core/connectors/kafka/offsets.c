@@ -14,27 +14,12 @@ static bool fail(ls_kafka_consumer *self, rd_kafka_resp_err_t error) {
   return false;
 }
 
-static rd_kafka_resp_err_t look_up(ls_kafka_consumer *self, const char *name) {
-  rd_kafka_topic_t *topic = rd_kafka_topic_new(self->handle, name, NULL);
-  if (!topic) return rd_kafka_last_error();
-  const rd_kafka_metadata_t *metadata;
-  rd_kafka_resp_err_t error =
-      rd_kafka_metadata(self->handle, 0, topic, &metadata, LS_KAFKA_REQUEST_MS);
-  rd_kafka_topic_destroy(topic);
-  if (error) return error;
-  const rd_kafka_metadata_topic_t *found = metadata->topics;
-  error = metadata->topic_cnt == 1 ? found->err : RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
-  for (int i = 0; !error && i < found->partition_cnt; i++) {
-    ls_consumer_partition(self, name, found->partitions[i].id);
-  }
-  rd_kafka_metadata_destroy(metadata);
-  return error;
-}
-
 /* `missing` is set to the first topic that does not exist. */
 static bool find_partitions(ls_kafka_consumer *self, const char **missing) {
   for (char **name = self->topics; *name; name++) {
-    rd_kafka_resp_err_t error = look_up(self, *name);
+    int count = 0;
+    rd_kafka_resp_err_t error = ls_kafka_look_up(self->handle, *name, &count);
+    for (int number = 0; number < count; number++) ls_consumer_partition(self, *name, number);
     if (error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
         error == RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE) {
       *missing = *name;

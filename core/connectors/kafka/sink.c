@@ -14,12 +14,13 @@ enum { WINDOW = 8 << 20, SMALLEST_REQUEST = 16 << 10, FLUSH_MS = 20 };
 #define TICK_SECONDS 0.25
 #define SILENCE_SECONDS 3.0
 #define PAUSE_SECONDS 1.0
+#define MISSING_SECONDS 10.0
 
 typedef struct parcel parcel;
 
 typedef struct {
   parcel *parcel;
-  enum { UNSENT, SUSPECT, SENT, DONE } state;
+  enum { UNSENT, SUSPECT, HOMELESS, SENT, DONE } state; /* homeless: its topic was not found */
   rd_kafka_resp_err_t refusal;
 } record_slot;
 
@@ -40,6 +41,7 @@ typedef struct {
   ls_kafka_client client;
   ls_sink base;
   char *topic;
+  ls_cache *missing; /* topics, under our brokers' names */
   producer bulk, single;
   parcel *oldest, **after_newest;
   parcel *sending; /* with `position`, the next record to look at */
@@ -88,15 +90,27 @@ static void finish(kafka_sink *self, record_slot *slot, rd_kafka_resp_err_t refu
     self->suspect_size = LS_MIN(self->suspect_size, ls_kafka_size(record_of(slot)));
 }
 
+/* Whether a broker has lately said that a topic does not exist. `learn` notes that it has. */
+static bool is_missing(kafka_sink *self, ls_slice topic, bool learn) {
+  char key[1024];
+  snprintf(key, sizeof key, "%.*s %s", (int)topic.length, topic.data,
+           ls_kafka_property(&self->client, "bootstrap.servers", ""));
+  uint32_t length = (uint32_t)strlen(key);
+  if (learn)
+    ls_cache_put(self->missing, key, length, "", 0, ls_clock(), ls_clock() + MISSING_SECONDS, true);
+  return ls_cache_get(self->missing, key, length, ls_clock(), key, 0) >= 0;
+}
+
 static void take_error(kafka_sink *self, record_slot *slot, rd_kafka_resp_err_t error, bool alone) {
-  bool chose_topic = record_of(slot)->envelope->destination.data != NULL;
-  if ((blames_a_record(error) && alone) || (blames_the_topic(error) && chose_topic)) {
+  ls_slice chosen = record_of(slot)->envelope->destination;
+  bool is_homeless = blames_the_topic(error) && chosen.data;
+  if ((blames_a_record(error) && alone) || (is_homeless && is_missing(self, chosen, false))) {
     finish(self, slot, error);
     return;
   }
-  slot->state = blames_a_record(error) ? SUSPECT : UNSENT;
+  slot->state = blames_a_record(error) ? SUSPECT : is_homeless ? HOMELESS : UNSENT;
   self->oversized += is_too_large(error);
-  bool is_a_cause = !blames_a_record(error) && error != RD_KAFKA_RESP_ERR__PURGE_QUEUE &&
+  bool is_a_cause = slot->state == UNSENT && error != RD_KAFKA_RESP_ERR__PURGE_QUEUE &&
                     error != RD_KAFKA_RESP_ERR__FATAL;
   if (is_a_cause && self->resume_at < ls_clock()) {
     char reason[512];
@@ -202,8 +216,28 @@ static void mend(kafka_sink *self) {
   self->broken = false;
 }
 
+/* Librdkafka also gives up on a topic while no broker can be asked, or one is still making it.
+ * Returns false if there is no answer yet. */
+static bool look_for_topic(kafka_sink *self, record_slot *slot) {
+  ls_slice name = record_of(slot)->envelope->destination;
+  char text[256];
+  snprintf(text, sizeof text, "%.*s", (int)name.length, name.data);
+  rd_kafka_resp_err_t error = RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+  for (int tries = 0; tries < 10 && blames_the_topic(error) && !is_missing(self, name, false);
+       tries++) {
+    if (tries > 0) ls_block(TICK_SECONDS);
+    error = ls_kafka_look_up(self->bulk.handle, text, NULL);
+  }
+  if (blames_the_topic(error) && is_missing(self, name, true)) finish(self, slot, error);
+  if (slot->state == DONE || !error) return true;
+  ls_kafka_down(&self->client, NULL);
+  return false;
+}
+
 /* Returns false if the record must wait. */
 static bool send_one(kafka_sink *self, record_slot *slot) {
+  if (slot->state == HOMELESS && !look_for_topic(self, slot)) return false;
+  if (slot->state == DONE) return true;
   const ls_record *record = record_of(slot);
   bool alone = slot->state == SUSPECT || ls_kafka_size(record) >= self->suspect_size;
   if ((alone || self->alone) && self->sent > 0) {
@@ -333,6 +367,7 @@ ls_sink *ls_kafka_sink(ls_job *job, const ls_port *port, const char **properties
   kafka_sink *self = ls_allocate(sizeof *self);
   ls_kafka_client_init(&self->client, port, properties);
   self->topic = topic ? ls_copy_string(topic) : NULL;
+  self->missing = ls_job_cache(job, "kafka missing topics");
   self->by_tries = by_tries;
   self->after_newest = &self->oldest;
   self->request_bytes =

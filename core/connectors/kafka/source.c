@@ -17,6 +17,8 @@ enum {
 };
 
 #define TICK_SECONDS 0.25
+#define QUICK_BATCH_SECONDS 0.05
+#define SLOW_BATCH_SECONDS 0.2
 #define CHECK_WHILE_DOWN_SECONDS 1.0
 #define NEW_PARTITION_SECONDS 30.0
 
@@ -56,6 +58,7 @@ void ls_partition_open(ls_partition *partition) {
   ls_source_restart(&partition->base);
   partition->next = partition->finished = partition->committed = LS_NO_OFFSET;
   partition->has_messages = true;
+  partition->most_records = 1;
   partition->queue = rd_kafka_queue_get_partition(partition->consumer->handle, partition->topic,
                                                   partition->number);
   rd_kafka_queue_forward(partition->queue, NULL);
@@ -113,6 +116,7 @@ static void take_message(ls_partition *partition, ls_batch *batch,
 /* An older librdkafka sleeps for up to a second once its queues are full, however soon they are
  * emptied. This is the one call that wakes its threads and waits for nothing. */
 static void prompt_refill(ls_kafka_consumer *self) {
+  self->bytes_since_refill = 0;
   if (rd_kafka_version() >= FIRST_VERSION_THAT_REFILLS) return;
   rd_kafka_sasl_set_credentials(self->handle, ls_kafka_property(&self->client, "sasl.username", ""),
                                 ls_kafka_property(&self->client, "sasl.password", ""));
@@ -120,8 +124,18 @@ static void prompt_refill(ls_kafka_consumer *self) {
 
 static bool has_room(const ls_partition *partition, const ls_batch *batch) {
   return batch->count == 0 ||
-         (!ls_batch_is_full(batch, partition->consumer->batch_bytes) &&
+         (batch->count < partition->most_records &&
+          !ls_batch_is_full(batch, partition->consumer->batch_bytes) &&
           (double)partition->next - batch->records[0].envelope->offset < WIDEST_BATCH);
+}
+
+/* Offsets move a batch at a time, so a slow pipeline gets small ones. They start small and grow. */
+static void adapt_size(ls_partition *partition, uint32_t count) {
+  double waited = partition->held_since > 0 ? ls_clock() - partition->held_since : 0;
+  partition->held_since = 0;
+  if (waited > SLOW_BATCH_SECONDS) partition->most_records = LS_MAX(count / 2, 1);
+  if (waited < QUICK_BATCH_SECONDS && count == partition->most_records)
+    partition->most_records += count / 2 + 1;
 }
 
 static void read_batch(ls_partition *partition) {
@@ -139,8 +153,10 @@ static void read_batch(ls_partition *partition) {
     ls_batch_settle(batch);
     return;
   }
-  if (ls_batch_is_full(batch, self->batch_bytes / 2)) prompt_refill(self);
-  ls_kafka_up(&self->client);
+  self->bytes_since_refill += ls_batch_length(batch) + batch->count * sizeof(ls_envelope);
+  if (self->bytes_since_refill > self->batch_bytes / 2) prompt_refill(self);
+  adapt_size(partition, batch->count);
+  self->client.worked = true;
   partition->in_flight++;
   self->in_flight++;
   ls_source_deliver(&partition->base, batch,
@@ -154,6 +170,7 @@ static bool read_round(ls_kafka_consumer *self) {
     ls_partition *partition = self->partitions[i];
     if (!wants_more(partition) || partition->held_back) continue;
     partition->held_back = !ls_source_admit(&partition->base);
+    if (partition->held_back && partition->held_since == 0) partition->held_since = ls_clock();
     if (partition->held_back) continue;
     read_batch(partition);
     more |= wants_more(partition);
@@ -167,8 +184,18 @@ static void report_if_caught_up(ls_kafka_consumer *self) {
     self->catching_up = true;
   }
   if (!self->catching_up || !self->is_member) return;
+  size_t others = 0;
   for (size_t i = 0; i < self->count; i++) {
     if (self->partitions[i]->queue && !is_caught_up(self->partitions[i])) return;
+    others += !self->partitions[i]->queue;
+  }
+  if (others > 0 && self->options.until_end) {
+    /* Their owner may have crashed. Then they come to us when its session is over. */
+    double session =
+        strtod(ls_kafka_property(&self->client, "session.timeout.ms", "0"), NULL) / 1000;
+    if (ls_clock() < self->assigned_at + session * 1.5 + 1) return;
+    ls_notify(&self->client.owner, LS_WARNING,
+              "%zu of %zu partitions are left to other members of the group", others, self->count);
   }
   self->catching_up = false;
   ls_port_send(&self->client.owner, LS_CAUGHT_UP, 0, NULL);

@@ -47,23 +47,24 @@ end
 ---@class luastream.RedisConnection
 ---@field label string
 ---@field changed luastream.Condition
----@field private options table
----@field private socket any `ls_socket_options`
----@field private address luastream.Address anchors what `socket` points to
----@field private greeting string[] the commands that begin a connection
----@field private greeted integer how many of them are answered
----@field private pending luastream.RedisRequest[]
----@field private first integer the oldest of them
----@field private last integer
----@field private failures integer in a row
----@field private health luastream.Health
----@field private handle any
----@field private worked boolean?
----@field private hopeless string?
+---@field views luastream.RedisView[] open ones, of the caches on it
+---@field package options table
+---@field package socket any `ls_socket_options`
+---@field package address luastream.Address anchors what `socket` points to
+---@field package greeting string[] the commands that begin a connection
+---@field package greeted integer how many of them are answered
+---@field package pending luastream.RedisRequest[]
+---@field package first integer the oldest of them
+---@field package last integer
+---@field package failures integer in a row
+---@field package health luastream.Health
+---@field package handle any
+---@field package worked boolean?
+---@field package hopeless string?
 local Connection = {}
 Connection.__index = Connection
 
-Connection.options = {
+Connection.OPTIONS = {
   schema.count("retries", {
     min = 0,
     doc = "fail a message after so many more tries while the server is down; by default an outage is waited out",
@@ -98,6 +99,9 @@ function Connection.encode(words)
   return scratch:get()
 end
 
+---@type table<string, luastream.RedisConnection> by their settings, so that a step may ask for one
+local made = {}
+
 --- It connects when it is first needed.
 ---@param owner string
 ---@param text string the address
@@ -121,6 +125,15 @@ function Connection.new(owner, text, fields, given)
   end
   greeting[#greeting + 1] =
     Connection.encode(database > 0 and { "SELECT", ("%d"):format(database) } or { "PING" })
+  local settings = buffer.encode {
+    address.label,
+    greeting,
+    options.retries or -1,
+    options.retry_period or -1,
+    options.timeout,
+    options.ca_file or "",
+  }
+  if made[settings] then return made[settings], options end
   local self = setmetatable({
     label = address.label,
     address = address,
@@ -135,6 +148,7 @@ function Connection.new(owner, text, fields, given)
     ),
     greeting = greeting,
     greeted = 0,
+    views = {},
     pending = {},
     first = 1,
     last = 0,
@@ -143,12 +157,13 @@ function Connection.new(owner, text, fields, given)
   }, Connection)
   self.health = Health.new(self.label, function(report) self:give_up(report) end)
   clients.add(self)
+  made[settings] = self
   return self, options
 end
 
 -- Losses ------------------------------------------------------------------------------------------
 
----@private
+---@package
 ---@param delay number
 function Connection:connect(delay)
   C.ls_redis_connect(self.handle, delay)
@@ -167,7 +182,7 @@ function Connection:open()
   self:connect(0)
 end
 
----@private
+---@package
 ---@param problem string?
 function Connection:finish_oldest(problem)
   local request = self.pending[self.first]
@@ -175,7 +190,7 @@ function Connection:finish_oldest(problem)
   self.pending[self.first], self.first = nil, self.first + 1
 end
 
----@private
+---@package
 ---@param report string
 function Connection:give_up(report)
   self.hopeless = report
@@ -187,7 +202,7 @@ function Connection:give_up(report)
 end
 
 --- A connection that was merely closed, as idle ones are, is made again at once and quietly.
----@private
+---@package
 ---@param reason string
 ---@param is_denied? boolean
 ---@param was_closed? boolean
@@ -235,7 +250,7 @@ local function read_value(parts, at)
 end
 
 --- Nothing else is sent until the greeting is answered: it might reach the wrong database.
----@private
+---@package
 ---@param problem string?
 function Connection:take_greeting(problem)
   if problem and not problem:find "^NOPERM.*ping" then
@@ -256,13 +271,13 @@ function Connection:take_greeting(problem)
   if self.first > self.last then self:recover() end
 end
 
----@private
+---@package
 function Connection:recover()
   self.failures = 0
   self.health:up()
 end
 
----@private
+---@package
 ---@param parts any
 function Connection:take_reply(parts)
   local problem = parts.type == C.LS_ABSENT and ffi.string(parts.data, parts.length) or nil
@@ -280,7 +295,7 @@ function Connection:take_reply(parts)
   end
 end
 
----@private
+---@package
 ---@param event any
 function Connection:note(event)
   if event.kind == C.LS_NOTICE then

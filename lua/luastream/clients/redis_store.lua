@@ -28,7 +28,7 @@ end
 ---@class luastream.RedisStore: luastream.Store
 ---@field package connection luastream.RedisConnection
 ---@field package expiry string? milliseconds
----@field package views luastream.RedisView[] those that are open
+---@field package views luastream.RedisView[] the connection's
 local Store = { is_remote = true }
 Store.__index = Store
 
@@ -37,7 +37,7 @@ Store.__index = Store
 ---@return luastream.RedisStore
 function Store.new(connection, ttl)
   local expiry = ttl and ("%d"):format(math.min(math.max(math.ceil(ttl * 1000), 1), 2 ^ 52))
-  return setmetatable({ connection = connection, expiry = expiry, views = {} }, Store)
+  return setmetatable({ connection = connection, expiry = expiry, views = connection.views }, Store)
 end
 
 ---@package

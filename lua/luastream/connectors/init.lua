@@ -15,6 +15,7 @@ local script = require "luastream.script"
 ---@field remembers boolean? the next run goes on where this one ended
 ---@field endless boolean? it waits for more
 ---@field is_raw boolean? its records need not be parsed until a step reads them
+---@field on_commit fun(count: integer)? told how many of a list's or function's messages are done
 ---@field is_queue boolean? a retry's
 --- A sink:
 ---@field takes_raw boolean? it does not need its records to be JSON
@@ -36,7 +37,8 @@ local script = require "luastream.script"
 ---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
 
 --- By scheme, how the names of its modules begin.
-local SCHEMES = { kafka = "kafka" }
+local SCHEMES =
+  { source = { kafka = "kafka" }, sink = { kafka = "kafka", http = "http", https = "http" } }
 
 local connectors = {}
 
@@ -53,16 +55,18 @@ local function choose(owner, side, address, given, fields)
   if kind ~= "string" and not is_lua then
     local expected = side == "source" and "text, a list or a function" or "text"
     script.fail("%s: the address must be %s, not %s", owner, expected, kind)
-  elseif scheme and not SCHEMES[scheme] then
+  elseif scheme and not SCHEMES[side][scheme] then
     script.fail('%s: there is no %s for "%s:" addresses', owner, side, scheme)
   elseif address == "" or (not is_lua and address:find "%z") then
     script.fail("%s: the address is no path", owner)
   end
   local connector = require(
-    ("luastream.connectors.%s_%s"):format(SCHEMES[scheme] or is_lua and "lua" or "file", side)
+    ("luastream.connectors.%s_%s"):format(SCHEMES[side][scheme] or is_lua and "lua" or "file", side)
   )
   local known = fields and fields(connector) or connector.options
-  if not scheme then return connector, address, schema.options(owner, known, given) end
+  if not scheme or connector.takes_urls then
+    return connector, address, schema.options(owner, known, given)
+  end
   local parsed = address_of.parse(owner, address)
   return connector, parsed, address_of.options(owner, parsed, known, given)
 end
@@ -114,7 +118,7 @@ function connectors.check(stages)
   for _, stage in ipairs(stages) do
     local sink = stage.node and stage.node.sink
     for node in pairs(sink and stage.sources or {}) do
-      sink.outlasts_run = sink.outlasts_run or node.source.endless or node.source.remembers
+      if sink and (node.source.endless or node.source.remembers) then sink.outlasts_run = true end
     end
     if sink then sink.connector.check(sink, stage.node.where, claims) end
   end

@@ -95,6 +95,14 @@ function kafka_sink.declare(owner, address, options)
     ["batch.size"] = math.floor(options.batch.bytes),
     ["linger.ms"] = options.batch.period * 1000,
   })
+  local acks = properties.acks or properties["request.required.acks"] or "all"
+  if acks ~= "all" and acks ~= "-1" and properties["enable.idempotence"] == "true" then
+    script.fail(
+      '%s: rdkafka: with acks = %s records may be lost or reordered; to accept that, set ["enable.idempotence"] = false',
+      owner,
+      acks
+    )
+  end
   properties["enable.gapless.guarantee"] = properties["enable.idempotence"]
   local routing = { options.key and { role = "key", fn = key.getter(options.key) } }
   if type(options.topic) == "function" then
@@ -113,7 +121,23 @@ function kafka_sink.declare(owner, address, options)
   }
 end
 
-function kafka_sink.check() end
+--- Dead letters in a retry queue would be tried again without end.
+---@param endpoint luastream.Endpoint
+---@param where string?
+---@param claims { outputs: table }
+function kafka_sink.check(endpoint, where, claims)
+  if not endpoint.options.takes_letters then return end
+  local name = ("kafka://%s/%s"):format(kafka.brokers(endpoint.address), endpoint.topics[1])
+  local earlier = claims.outputs[name]
+  if earlier and earlier.is_queue ~= endpoint.options.is_queue then
+    script.fail_at(
+      where,
+      "%s cannot be both a retry queue and a place for dead letters",
+      endpoint.label
+    )
+  end
+  claims.outputs[name] = endpoint.options
+end
 
 ---@param endpoint luastream.Endpoint
 ---@return luastream.WriteFormat

@@ -83,6 +83,8 @@ function kafka_source.declare(owner, address, options, creates_topic)
         tonumber((options.rdkafka or {})["max.poll.interval.ms"]) or math.huge
       ),
       ["heartbeat.interval.ms"] = 1000,
+      -- After a broker's restart, librdkafka 2.0 may wait this long on a connection that it has dropped.
+      ["socket.timeout.ms"] = 10000,
       ["fetch.max.bytes"] = math.max(
         8 * 2 ^ 20,
         tonumber((options.rdkafka or {})["message.max.bytes"]) or 0

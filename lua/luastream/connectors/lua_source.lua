@@ -168,7 +168,10 @@ end
 ---@return luastream.Reading
 function lua_source.start(endpoint, id, port, fail)
   local room = scheduler.condition()
-  local wake = scheduler.listen(function() room:notify() end)
+  local wake = scheduler.listen(function(event)
+    if event.kind == C.LS_ROOM then return room:notify() end
+    if endpoint.on_commit then endpoint.on_commit(event.value) end
+  end)
   local feeder = setmetatable({
     node = plan.nodes[id],
     handle = C.ls_fed_source(core.context.job, port, id, wake),

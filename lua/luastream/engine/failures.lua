@@ -34,7 +34,7 @@ failures.anchors = {}
 ---@return any
 function failures.draft(kind, step, text, where)
   failures.anchors.text, failures.anchors.where = text, where
-  draft.kind, draft.step = kind, step
+  draft.kind, draft.step, draft.late = kind, step, false
   draft.message.data, draft.message.length = text, #text
   draft.where.data, draft.where.length = where, where and #where or 0
   return draft

@@ -2,6 +2,7 @@
 local C = require("luastream.core").C
 local Window = require "luastream.engine.window"
 local batches = require "luastream.engine.batches"
+local concurrent_stage = require "luastream.engine.concurrent_stage"
 local failures = require "luastream.engine.failures"
 local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
@@ -32,7 +33,8 @@ local function work_through(job, stage, cursor, advance, deliver)
   local batch, counted, first = cursor["in"], 0, 0
   repeat
     local run, out = advance(), cursor.out
-    if job.refuses(stage, batch) then
+    -- A call that has been made counts, unless another thread had the batch before it.
+    if job.refuses(stage, batch) and (not run or job.failed or stage.unwanted) then
       job:discard(stage, out)
       break
     end
@@ -45,7 +47,7 @@ local function work_through(job, stage, cursor, advance, deliver)
     counted, first, cursor.consumed = cursor.visited, C.ls_cursor_position(cursor), 0
     -- With no handler below, nothing after a failure may have an effect.
     local doomed = out.failures > 0 and not stage.guarded
-    stage.closed = doomed or nil
+    if doomed then stage.closed = true end
     deliver(out, run)
   until doomed or not C.ls_cursor_has_more(cursor) or job:gives_up(stage, batch)
   C.ls_cursor_free(cursor)
@@ -62,11 +64,12 @@ local function on_this_thread(job, stage, emit, deliver)
   return function(batch, given)
     if batch.mark ~= C.LS_DATA then return emit(batch) end
     local cursor = new_cursor(stage, batch)
+    local function may_go_on() return not job.refuses(stage, batch) end
     work_through(
       job,
       stage,
       cursor,
-      function() return stage.loop:advance(cursor, given) end,
+      function() return stage.loop:advance(cursor, given, may_go_on) end,
       deliver
     )
   end
@@ -77,8 +80,10 @@ end
 ---@param stage luastream.Stage
 ---@param emit luastream.Emit takes markers
 ---@param deliver fun(out: luastream.Batch, notes: table)
+---@param for_retry? boolean
 ---@return luastream.Emit
-function fused_stage.noting(job, stage, emit, deliver)
+function fused_stage.noting(job, stage, emit, deliver, for_retry)
+  if stage.concurrency then return concurrent_stage(job, stage, emit, deliver, for_retry) end
   return on_this_thread(
     job,
     stage,
@@ -104,9 +109,11 @@ end
 ---@param job luastream.Job
 ---@param stage luastream.Stage
 ---@param emit luastream.Emit
+---@param for_retry? boolean
 ---@return luastream.Emit
-function fused_stage.open(job, stage, emit)
+function fused_stage.open(job, stage, emit, for_retry)
   local function deliver(out) batches.pass_on(emit, out) end
+  if stage.concurrency then return concurrent_stage(job, stage, emit, deliver, for_retry) end
   local pool = job.pool
   if not pool or stage.stateful then return fused_stage.here(job, stage, emit) end
 

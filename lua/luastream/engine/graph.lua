@@ -79,6 +79,13 @@ local function enter_afresh(out, record)
   end
 end
 
+--- Where no retry can bring a message back any more, the next of its key may have its turn.
+---@param push luastream.Emit
+---@return luastream.Emit
+local function letting_go(push)
+  return function(batch) return push(C.ls_batch_let_go(batch)) end
+end
+
 --- The way from `from` into `into`, keeping the books that handlers below need.
 ---@param from luastream.Stage
 ---@param into luastream.Stage
@@ -92,6 +99,11 @@ local function edge(from, into, earlier_routes, push)
       function(out, record) C.ls_batch_add(out, record).route = record.route + earlier_routes end
     )
   end
+  local is_past_retries = (from.handler and not into.handler)
+    or not (into.awaits_retry or into.retries_in_place)
+  if is_past_retries and (from.awaits_retry or from.retries_in_place) then
+    push = letting_go(push)
+  end
   if from.handler and not into.handler and into.guarded then
     push = batches.per_record(push, enter_afresh)
   end
@@ -103,7 +115,7 @@ end
 ---@param stage luastream.Stage
 local function prepare(job, stage)
   local open = stage.node and stage.node.step.build(stage, job)
-    or function(emit) return fused_stage.open(job, stage, emit) end
+    or function(emit, for_retry) return fused_stage.open(job, stage, emit, for_retry) end
   function stage.open(emit, for_retry) return job:gate(stage, open(emit, for_retry)) end
 end
 
@@ -115,7 +127,8 @@ return function(job)
   for number = #job.stages, 1, -1 do
     local stage = job.stages[number]
     prepare(job, stage)
-    local push = stage.open(branches[stage] and fan_out(branches[stage]) or ending(job, stage))
+    local push =
+      stage.open(branches[stage] and fan_out(branches[stage]) or letting_go(ending(job, stage)))
     if stage.inputs[2] then push = awaiting_all(push, #stage.inputs) end
     local intake = stage.intake or not stage.inputs[1] and { head = stage, push = push }
     if intake then table.insert(heads, 1, intake) end

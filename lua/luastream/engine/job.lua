@@ -6,21 +6,25 @@ local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
 local log = require "luastream.library.log"
 local scheduler = require "luastream.engine.scheduler"
+local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
 local wire = require "luastream.engine.graph"
 
 local C = core.C
 
+local LONGEST_GRACE = 9
+
 ---@class luastream.Job
 ---@field stages luastream.Stage[]
 ---@field pool luastream.Pool? with more than one thread
+---@field own_pools table<integer, luastream.Pool> of blocking stages, by number
 ---@field writers table<luastream.Node, luastream.Writer>
 ---@field open_ends integer pipelines that have not ended
----@field draining boolean
+---@field draining number? since when
 ---@field failed boolean
 ---@field feeds table<luastream.Node, luastream.Feed> by source
 ---@field feed_of table<integer, luastream.Feed> by lane
----@field private revoked table<integer, true> lanes whose messages another reader will get
+---@field private revoked table<integer, number> since when, by lane: another reader will get its messages
 ---@field cut_short table<luastream.Node, true> sources that were not read to their end
 ---@field private changed luastream.Condition
 ---@field private stopped_on_message boolean?
@@ -32,9 +36,9 @@ Job.__index = Job
 function Job.new(stages)
   return setmetatable({
     stages = stages,
+    own_pools = {},
     writers = {},
     open_ends = 0,
-    draining = false,
     failed = false,
     feeds = {},
     feed_of = {},
@@ -48,7 +52,7 @@ end
 
 --- Stops the sources, and lets what they have read run to its end.
 function Job:drain()
-  self.draining = true
+  self.draining = self.draining or C.ls_clock()
   for _, feed in pairs(self.feeds) do
     feed:stop()
   end
@@ -90,9 +94,13 @@ end
 --- Has the messages of a lane dropped wherever they would wait.
 ---@param lane integer
 function Job:revoke(lane)
-  self.revoked[lane] = true
+  self.revoked[lane] = self.revoked[lane] or C.ls_clock()
   self.changed:notify()
 end
+
+---@param lane integer
+---@return boolean
+function Job:is_revoked(lane) return self.revoked[lane] ~= nil end
 
 --- Fails because of a message that no handler took.
 ---@param record luastream.Record
@@ -155,18 +163,38 @@ function Job:gate(stage, push)
   end
 end
 
+--- Whether a stage should stop at once, after being asked to at `since`. One whose messages share
+--- their fate goes on for a while, so that a source that remembers its position repeats nothing.
+---@param stage luastream.Stage
+---@param since number?
+---@param seconds number how long it is about to wait
+---@return boolean
+local function should_stop(stage, since, seconds)
+  if not since then return false end
+  local remembers = false
+  for node in pairs(stage.sources) do
+    if not node.source.replayable then return false end
+    remembers = remembers or node.source.remembers or false
+  end
+  local grace = remembers
+      and stage.shares_fate
+      and math.min(settings.drain_timeout / 2, LONGEST_GRACE)
+    or 0
+  return C.ls_clock() + seconds >= since + grace
+end
+
 --- As `refuses`, for a stage that is about to wait. While the job drains, it closes instead if its
 --- messages can be read again; those from a pipe cannot, so they are worth the wait.
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
+---@param seconds? number
 ---@return boolean
-function Job:gives_up(stage, batch)
-  local replayable = self.draining
-  for node in pairs(self.draining and stage.sources or {}) do
-    replayable = replayable and node.source.replayable == true
-  end
-  stage.closed = stage.closed or replayable
-  if self.revoked[batch.lane] then
+function Job:gives_up(stage, batch, seconds)
+  if should_stop(stage, self.draining, seconds or 0) then stage.closed = true end
+  if
+    self:is_revoked(batch.lane)
+    and (not stage.shares_fate or should_stop(stage, self.revoked[batch.lane], seconds or 0))
+  then
     stage.dropping = stage.dropping or {}
     stage.dropping[batch.lane] = true
   end
@@ -180,7 +208,7 @@ end
 ---@return boolean
 function Job:wait(stage, batch, seconds)
   local due = C.ls_clock() + seconds
-  while not self:gives_up(stage, batch) do
+  while not self:gives_up(stage, batch, math.max(due - C.ls_clock(), 0)) do
     if C.ls_clock() >= due then return true end
     self.changed:wait(due - C.ls_clock())
   end

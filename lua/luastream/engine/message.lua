@@ -23,6 +23,8 @@ local C = core.C
 ---@field rejected string|false
 ---@field changes luastream.Changes|false
 ---@field notes table<integer, any> by position among the results, from 0
+---@field takes_parts boolean? its operation may reject a part
+---@field rejected_parts table<integer, string>? the reasons, by the number of the part
 ---@field given any
 ---@field writes luastream.Dependency[]? what its results must wait for
 
@@ -33,6 +35,8 @@ local C = core.C
 ---@field meta table
 ---@field source luastream.Position
 ---@field attempt integer
+---@field rail integer?
+---@field parts luastream.Message[]? those of a list, which can only be read and rejected
 ---@field bytes fun(self: luastream.Message): string
 ---@field reject fun(self: luastream.Message, reason?: any)
 
@@ -114,18 +118,80 @@ end
 
 local methods = {}
 
-function methods.bytes(msg)
-  local record = run_of(msg).cursor.record
+---@param record luastream.Record
+---@return string?
+local function bytes_of(record)
   return record.kind ~= C.LS_TOMBSTONE and ffi.string(record.data, record.length) or nil
 end
 
+local function reason_of(reason) return reason == nil and "rejected" or tostring(reason) end
+
+function methods.bytes(msg) return bytes_of(run_of(msg).cursor.record) end
+
 function methods.reject(msg, reason)
   local run = run_of(msg)
-  run.rejected = run.rejected or (reason == nil and "rejected" or tostring(reason))
+  run.rejected = run.rejected or reason_of(reason)
 end
 
----@type table<string, fun(run: luastream.Run, envelope: any): any>
+--- The messages in a list.
+---@param envelope any
+---@return luastream.Record[]
+function message.parts_of(envelope)
+  local parts = {}
+  for i = 0, envelope.part_count - 1 do
+    parts[#parts + 1] = envelope.parts[i].failure == nil and envelope.parts + i or nil
+  end
+  return parts
+end
+
+---@type table<string, fun(record: luastream.Record): any>
+local part_getters = {
+  key = function(record) return (core.text(record.envelope.key)) end,
+  time = function(record) return record.envelope.time end,
+  attempt = function(record) return record.envelope.attempt end,
+  source = message.position,
+  headers = function(record) return Headers.new(packed_pairs.unpack(record.envelope.headers)) end,
+  meta = function(record) return unpack_meta(record.envelope.meta) end,
+}
+
+local part_methods = {}
+
+function part_methods.bytes(part) return run_of(part) and bytes_of(part._record) end
+
+function part_methods.reject(part, reason)
+  local run = run_of(part)
+  if not run.takes_parts then
+    error("only map, flat_map, filter, lookup and consume can reject a part", 2)
+  end
+  run.rejected_parts = run.rejected_parts or {}
+  run.rejected_parts[part._part] = run.rejected_parts[part._part] or reason_of(reason)
+end
+
+local Part = {}
+
+function Part.__index(part, name)
+  local getter = part_getters[name]
+  if not getter then return part_methods[name] end
+  return run_of(part) and getter(part._record)
+end
+
+function Part.__newindex()
+  error("a part cannot be changed; set this on the result of a flat_map", 2)
+end
+
+---@type table<string, fun(run: luastream.Run, envelope: any, msg: table): any>
 local getters = {
+  rail = function(_, envelope) return envelope.rail > 0 and envelope.rail or nil end,
+  parts = function(run, envelope, msg)
+    if envelope.part_count == 0 then return nil end
+    local parts = rawget(msg, "_parts") or {}
+    for i, record in ipairs(parts[1] and {} or message.parts_of(envelope)) do
+      parts[i] =
+        setmetatable({ _run = run, _number = msg._number, _part = i, _record = record }, Part)
+    end
+    rawset(msg, "_parts", parts)
+    return parts
+  end,
   attempt = function(_, envelope) return envelope.attempt end,
   source = function(run) return message.position(run.cursor.record) end,
   time = function(run, envelope) return run.changes and run.changes.time or envelope.time end,
@@ -161,7 +227,7 @@ function Message.__index(msg, name)
   local getter = getters[name]
   if not getter then return methods[name] end
   local run = run_of(msg)
-  return getter(run, run.cursor.envelope)
+  return getter(run, run.cursor.envelope, msg)
 end
 
 function Message.__newindex(msg, name, value)

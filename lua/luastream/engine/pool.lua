@@ -1,9 +1,11 @@
 --- Shares fused loops out among a job's Lua threads. The first thread owns the graph and lends a
 --- cursor to whichever thread, itself included, has the least to do.
 local Health = require "luastream.connectors.health"
+local buffer = require "string.buffer"
 local clients = require "luastream.clients"
 local core = require "luastream.core"
 local ffi = require "ffi"
+local message = require "luastream.engine.message"
 local scheduler = require "luastream.engine.scheduler"
 local writes = require "luastream.engine.writes"
 
@@ -11,7 +13,7 @@ local C, context = core.C, core.context
 
 ---@class luastream.Pool
 ---@field size integer
----@field package threads { port: luastream.Port, load: integer }[]
+---@field package threads { port: luastream.Port, load: integer, is_own: boolean? }[]
 ---@field package lent table<string, fun()> what to do when each cursor comes back
 ---@field package changed luastream.Condition
 ---@field package running integer helpers that have not ended
@@ -31,6 +33,9 @@ function Pool.serve(stages, reply)
       local work = queue:pop()
       local run = work.loop:advance(work.cursor)
       work.cursor.out = writes.confirm(run, work.cursor.out)
+      if run.notes[0] ~= nil then
+        message.store(work.cursor.out, work.cursor.note, buffer.encode(run.notes[0]))
+      end
       C.ls_port_send(reply, C.LS_WORK_DONE, 0, work.cursor)
       scheduler.pause()
     end
@@ -41,15 +46,17 @@ function Pool.serve(stages, reply)
 end
 
 --- Starts the other threads, and waits until each has loaded the script.
----@param size integer
----@param stages luastream.Stage[]
+---@param helpers integer how many
+---@param stages luastream.Stage[]? if this thread is to work too
 ---@param argument string for each new worker
 ---@return luastream.Pool
 ---@return boolean loaded whether all did
-function Pool.start(size, stages, argument)
+function Pool.start(helpers, stages, argument)
+  local own = stages and 1 or 0
+  local size = helpers + own
   local self =
     setmetatable({ size = size, lent = {}, running = 0, changed = scheduler.condition() }, Pool)
-  local answered, loaded = 1, true
+  local answered, loaded = own, true
   local port = scheduler.listen(function(event)
     if event.kind == C.LS_WORK_DONE then return self.lent[identity(event.pointer)]() end
     if event.kind == C.LS_FAILED then return clients.on_hopeless(Health.text_of(event)) end
@@ -59,7 +66,8 @@ function Pool.start(size, stages, argument)
     end
     self.changed:notify()
   end)
-  self.threads = { { port = scheduler.listen(Pool.serve(stages, port)), load = 0 } }
+  self.threads =
+    { stages and { port = scheduler.listen(Pool.serve(stages, port)), load = 0, is_own = true } }
   -- One at a time, so that a script which fails there says so once.
   while #self.threads < size and loaded do
     local loop = C.ls_job_add_worker(context.job, port, argument, #argument)
@@ -97,8 +105,8 @@ end
 
 --- Ends the other threads.
 function Pool:stop()
-  for i = 2, #self.threads do
-    C.ls_port_send(self.threads[i].port, C.LS_DRAIN, 0, nil)
+  for _, thread in ipairs(self.threads) do
+    if not thread.is_own then C.ls_port_send(thread.port, C.LS_DRAIN, 0, nil) end
   end
   while self.running > 0 do
     self.changed:wait()

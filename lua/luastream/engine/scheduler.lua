@@ -1,12 +1,15 @@
 --- Runs this state's tasks: coroutines that wait for time, for each other, and for events from C.
 local core = require "luastream.core"
 local ffi = require "ffi"
+local heap = require "luastream.heap"
 
 local C, loop = core.C, core.context.loop
 
 local scheduler = {
   --- Grows whenever a task waits.
   turns = { count = 0 },
+  --- For tests: when every task waits for time, the clock jumps instead.
+  skips_time = false,
 }
 
 ---@class luastream.Waiter
@@ -21,26 +24,6 @@ local timers = {}
 local listeners, last_token = {}, 0
 
 ---@param waiter luastream.Waiter
-local function add_timer(waiter)
-  local at = #timers + 1
-  while at > 1 and timers[math.floor(at / 2)].at > waiter.at do
-    timers[at], at = timers[math.floor(at / 2)], math.floor(at / 2)
-  end
-  timers[at] = waiter
-end
-
-local function remove_first_timer()
-  local last, at = table.remove(timers), 1
-  while at * 2 <= #timers do
-    local child = at * 2
-    if child < #timers and timers[child + 1].at < timers[child].at then child = child + 1 end
-    if timers[child].at >= last.at then break end
-    timers[at], at = timers[child], child
-  end
-  if #timers > 0 then timers[at] = last end
-end
-
----@param waiter luastream.Waiter
 local function wake(waiter)
   ready[#ready + 1], waiter.task = waiter.task, nil
 end
@@ -52,7 +35,7 @@ local function suspend(waiter, seconds)
   waiter.task = current
   if seconds then
     waiter.at = C.ls_clock() + seconds
-    add_timer(waiter)
+    heap.add(timers, waiter)
   end
   coroutine.yield(suspend)
 end
@@ -208,10 +191,12 @@ end
 
 local function await_events()
   local busy = #ready > 0 or #paused > 0
-  take_events(busy and 0 or timers[1] and math.max(timers[1].at - C.ls_clock(), 0) or -1)
+  local seconds = busy and 0 or timers[1] and math.max(timers[1].at - C.ls_clock(), 0) or -1
+  local skips = scheduler.skips_time and seconds > 0
+  take_events(skips and 0 or seconds)
+  if skips and #ready == 0 then C.ls_skip_time(seconds) end
   while timers[1] and (not timers[1].task or timers[1].at <= C.ls_clock()) do
-    wake(timers[1])
-    remove_first_timer()
+    wake(heap.take(timers))
   end
 end
 

@@ -6,9 +6,9 @@ local scheduler = require "luastream.engine.scheduler"
 local FLUSH_SECONDS = 0.1
 
 ---@class luastream.Verdicts
----@field private open integer
----@field private changed luastream.Condition
----@field private port luastream.Port
+---@field package open integer
+---@field package changed luastream.Condition
+---@field package port luastream.Port
 local Verdicts = {}
 Verdicts.__index = Verdicts
 
@@ -26,7 +26,7 @@ end
 ---@return luastream.Batch batch
 function Verdicts:watch(batch)
   self.open = self.open + 1
-  C.ls_batch_watch(batch, self.port)
+  C.ls_batch_watch(batch, self.port, false)
   return batch
 end
 

@@ -94,6 +94,25 @@ local function help(request, stages)
   return 0
 end
 
+--- Starts the threads that all stages share, and those of each blocking stage.
+---@param request luastream.Request
+---@param stages luastream.Stage[]
+---@return table<integer|"shared", luastream.Pool> pools
+---@return boolean loaded
+local function start_pools(request, stages)
+  local pools, loaded = {}, true
+  local function start(name, helpers, own_stages)
+    if helpers == 0 or not loaded then return end
+    request.shape = request.shape or describe(plan.nodes, stages)
+    pools[name], loaded = Pool.start(helpers, own_stages, buffer.encode(request))
+  end
+  start("shared", (request.threads or settings.threads) - 1, stages)
+  for number, stage in ipairs(stages) do
+    start(number, stage.concurrency and stage.concurrency.blocking and stage.concurrency.size or 0)
+  end
+  return pools, loaded
+end
+
 --- Raises if the plan must not run.
 ---@param stages luastream.Stage[]
 local function check(stages)
@@ -123,16 +142,12 @@ local function lead(request, stages)
   function clients.on_hopeless(report) job:abort(report) end
   if not blaming_script(check, stages) then return WRONG_SCRIPT end
 
-  local threads, pool, loaded = request.threads or settings.threads, nil, true
-  if threads > 1 then
-    request.shape = describe(plan.nodes, stages)
-    pool, loaded = Pool.start(threads, stages, buffer.encode(request))
-  end
+  local pools, loaded = start_pools(request, stages)
   C.ls_job_set_budget(context.job, settings.memory)
   C.ls_port_send(context.parent, C.LS_RUNNING, settings.drain_timeout * 1000, nil)
   local status = WRONG_SCRIPT
   while loaded do
-    job.pool = pool
+    job.pool, job.own_pools = pools.shared, pools
     clients.connect()
     status = job:run(plan.nodes)
     if status == 0 or not settings.restart or signalled then break end
@@ -142,7 +157,9 @@ local function lead(request, stages)
     job = job:successor(compile(plan.nodes))
     loaded = blaming_script(check, job.stages)
   end
-  if pool then pool:stop() end
+  for _, pool in pairs(pools) do
+    pool:stop()
+  end
   return status
 end
 

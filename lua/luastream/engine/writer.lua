@@ -18,10 +18,11 @@ local PATIENCE_SECONDS = 0.05
 ---@field conclude fun(complete: boolean)? its last step, after `close`
 --- Its stage sets this. It takes over a batch of such refusals, and may wait:
 ---@field on_refusal luastream.Emit
+---@field stops_at_refusal boolean? no handler would take one
 ---@field package formatter luastream.WriteFormat
 ---@field package changed luastream.Condition
 ---@field package refusals luastream.Lock they are dealt with in order
----@field package is_full boolean?
+---@field package is_behind boolean?
 ---@field package closed boolean?
 local Writer = {}
 Writer.__index = Writer
@@ -40,13 +41,13 @@ function Writer.new(formatter, on_failure)
       return self:take_refusal(ffi.cast("ls_batch *", event.pointer))
     end
     if event.kind == C.LS_FAILED and on_failure then on_failure(event.value) end
-    self.closed, self.is_full = self.closed or event.kind == C.LS_CLOSED, false
+    self.closed, self.is_behind = self.closed or event.kind == C.LS_CLOSED, false
     self.changed:notify()
   end)
   return self
 end
 
----@package
+---@protected
 ---@param batch luastream.Batch
 function Writer:take_refusal(batch)
   scheduler.spawn(function()
@@ -89,10 +90,10 @@ function Writer:flush() C.ls_sink_flush(self.handle) end
 ---@param counted_as luastream.Tally
 function Writer:write(batch, counted_as)
   self:write_header()
-  self.is_full = not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count)
+  self.is_behind = not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count)
   if C.ls_job_is_over_budget(core.context.job) then self:flush() end
-  if self.is_full then self.changed:wait(PATIENCE_SECONDS) end
-  if not self.is_full then return end
+  if self.is_behind then self.changed:wait(PATIENCE_SECONDS) end
+  if not self.is_behind then return end
   self:flush()
   self.changed:wait()
 end

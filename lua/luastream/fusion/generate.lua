@@ -212,8 +212,15 @@ end]]
 ---@param with_message boolean
 function Source:call(operation, number, with_message)
   self:line("run.step = %d", operation.node.id)
+  if operation.sees_parts then self:line "run.takes_parts = true" end
   self:line("local result = fn%d(t0, %smsg)", number, operation.takes_fetched and "fetched, " or "")
   if with_message then self:line "if run.rejected then return end" end
+  if operation.sees_parts then
+    self:line(
+      'if run.rejected_parts then return require "luastream.engine.parts"(run, %q, t0, result) end',
+      operation.role
+    )
+  end
   self:line("%s", (outcomes[operation.role]:gsub("#", number)))
 end
 

@@ -14,6 +14,7 @@ local writes = require "luastream.engine.writes"
 ---@field private loop fun(run: luastream.Run, turn: integer): boolean
 ---@field private fields luastream.LaidField[] anchors the names that `layout` points to
 ---@field private layout any
+---@field private instantiate fun(): function
 ---@field private skims boolean
 ---@field private lock luastream.Lock a function is not called again while it waits
 local Loop = {}
@@ -40,12 +41,25 @@ function Loop.new(operations, full_tables, skims)
     laid.parent, laid.read = field.parent, field.read
     laid.first_child, laid.child_count = field.first_child, field.child_count
   end
-  local loop = assert(loadstring(source, "=luastream.loop"))(runtime, operations, emit)
-  return setmetatable({
-    loop = loop,
+  local chunk = assert(loadstring(source, "=luastream.loop"))
+  local function instantiate() return chunk(runtime, operations, emit) end
+  return Loop.fork {
+    instantiate = instantiate,
     fields = fields,
     layout = layout,
     skims = skims or false,
+  }
+end
+
+--- Another loop of the same code, which may run while this one waits.
+---@return luastream.Loop
+function Loop:fork()
+  return setmetatable({
+    loop = self.instantiate(),
+    instantiate = self.instantiate,
+    fields = self.fields,
+    layout = self.layout,
+    skims = self.skims,
     lock = scheduler.lock(),
   }, Loop)
 end
@@ -53,18 +67,21 @@ end
 --- Moves the cursor to its end or its next pause. Its `out` is then a new batch of the results.
 ---@param cursor luastream.Cursor
 ---@param given? any what the stage hands to its operations, as `run.given`
+---@param may_go_on? fun(): boolean asked after waiting for another lane's call
 ---@return luastream.Run run which is over
-function Loop:advance(cursor, given)
+function Loop:advance(cursor, given, may_go_on)
   self.lock:acquire()
   cursor.out = C.ls_batch_derive(cursor["in"])
   cursor.fields, cursor.field_count, cursor.skims = self.layout, #self.fields, self.skims
   local run, turn = message.run(cursor), scheduler.turns.count
   run.given = given
   writes.collect_in(run)
-  repeat
+  local is_over = may_go_on and not may_go_on()
+  while not is_over do
     local ok, outcome = xpcall(self.loop, script.trap, run, turn)
     if not ok then runtime.fail(run, ok, outcome) end
-  until ok and not outcome
+    is_over = ok and not outcome
+  end
   writes.collect_in(nil)
   run.cursor = nil
   tally.add_repairs()

@@ -23,7 +23,10 @@ local usage = require "luastream.fusion.usage"
 ---@field result_keys table<string, true>? all that its result can have
 ---@field sees_doc boolean false if it at most hands the doc back
 ---@field sees_message boolean
+---@field sees_parts boolean it may reject a part of a list, so it has a loop to itself
 ---@field sees_bytes boolean it may call `msg:bytes()`, so the steps above must have been encoded
+
+local REJECTS_PARTS = { map = true, expand = true, filter = true, consume = true }
 
 local operation = {}
 
@@ -35,7 +38,15 @@ function operation.analyse(spec, node)
   local uses, result_keys = usage(spec.fn, 1, spec.role == "map")
   local message = usage(spec.fn, spec.takes_fetched and 3 or 2)
   local is_unknown = message.whole or message.scanned ~= nil
+  local sees_parts = REJECTS_PARTS[spec.role]
+      and node.follows_batch
+      and (is_unknown or message.children.parts ~= nil)
+    or false
+  if sees_parts then
+    uses, result_keys = paths.root(true), nil
+  end
   return {
+    sees_parts = sees_parts,
     role = spec.role,
     fn = spec.fn,
     after = spec.after,

@@ -118,7 +118,7 @@ function runtime.fail(run, ok, problem)
     text, where = script.untrap(problem)
   end
   C.ls_cursor_fail(run.cursor, failures.draft(kind, run.step, text, where))
-  run.changes = false
+  run.changes, run.rejected_parts = false, nil
 end
 
 return runtime

@@ -2,6 +2,7 @@ local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
 local codec = require "luastream.json.codec"
 local common = require "luastream.handlers.common"
+local concurrent_stage = require "luastream.engine.concurrent_stage"
 local failures = require "luastream.engine.failures"
 local log = require "luastream.library.log"
 local message = require "luastream.engine.message"
@@ -43,6 +44,57 @@ local function call(run, fn, err, origin, routing)
   return runtime.emit(cursor, result)
 end
 
+--- In a failed record's `entry`: this handler has taken it, and its origin is the message.
+local TAKEN = 2 ^ 32 - 1
+
+--- Calls the handler's function. To a stage whose calls overlap, it is a loop.
+---@class luastream.Catcher: luastream.Loop
+---@field stage luastream.Stage
+---@field turn luastream.Lock
+local Catcher = {}
+Catcher.__index = Catcher
+
+function Catcher:fork()
+  return setmetatable({ stage = self.stage, turn = scheduler.lock() }, Catcher)
+end
+
+--- Adds what becomes of a message to `out`. Returns false if that is nothing.
+---@param out luastream.Batch
+---@param origin luastream.Record
+---@param err luastream.Error
+---@param route integer
+---@return boolean
+function Catcher:replace(out, origin, err, route)
+  local node, before, failures_before = assert(self.stage.node), out.count, out.failures
+  local routing = node.ending and node.ending.sink and node.ending.sink.routing or {}
+  self.turn:acquire()
+  local cursor = batches.cursor(nil)
+  cursor.out, cursor.guarded = out, self.stage.guarded
+  local run = message.run(cursor)
+  run.step = node.id
+  local ok, problem = xpcall(call, script.trap, run, node.args.fn, err, origin, routing)
+  if not ok or problem or run.rejected then runtime.fail(run, ok, problem) end
+  if out.count > before then out.records[before].route = route end
+  run.cursor = nil
+  C.ls_cursor_free(cursor)
+  tally.add_repairs()
+  self.turn:release()
+  if out.failures == failures_before then tally.add("failed", 1) end
+  return out.count > before
+end
+
+--- The note of a message that was dropped is its serial.
+function Catcher:advance(cursor)
+  local record, run = cursor["in"].records + C.ls_cursor_position(cursor), message.run(cursor)
+  cursor.out = C.ls_batch_derive(cursor["in"])
+  if record.failure == nil or record.entry ~= TAKEN then
+    C.ls_batch_add(cursor.out, record)
+  elseif not self:replace(cursor.out, record.origin, failures.error_of(record), record.route) then
+    run.notes[0] = record.origin.serial
+  end
+  return run
+end
+
 ---@type luastream.Step
 return {
   name = "catch",
@@ -52,41 +104,40 @@ return {
       doc = '`fn(err, doc, msg)` returns a doc that goes on, or `ls.drop`; `doc` is nil if it could not be decoded. `"log"` logs and drops',
     }),
   },
-  options = { common.when_option, steps.name_option },
+  options = schema.join({ common.when_option }, steps.call_options),
   handler = true,
-  build = function(stage)
-    local node, lock = assert(stage.node), scheduler.lock()
-    local routing = node.ending and node.ending.sink and node.ending.sink.routing or {}
-
-    local function replace(out, origin, err, route)
-      lock:acquire()
-      local cursor = batches.cursor(nil)
-      cursor.out, cursor.guarded = out, stage.guarded
-      local run = message.run(cursor)
-      run.step = node.id
-      local before = out.count
-      local ok, problem = xpcall(call, script.trap, run, node.args.fn, err, origin, routing)
-      if not ok or problem or run.rejected then runtime.fail(run, ok, problem) end
-      if out.count > before then out.records[before].route = route end
-      run.cursor = nil
-      C.ls_cursor_free(cursor)
-      tally.add_repairs()
-      lock:release()
-    end
+  loop = function(stage) return Catcher.fork { stage = stage } end,
+  build = function(stage, job)
+    local node, catcher = assert(stage.node), stage.loop --[[@as luastream.Catcher]]
 
     local function handle(out, origin, err, failed, route)
-      local before, failures_before = out.count, out.failures
       if node.args.fn == "log" then
         log.warn(("%s: %s"):format(failures.headline(failed, err), err.message))
-      else
-        replace(out, origin, err, route)
+        tally.add("failed", 1)
+        return common.announce_drop(stage, origin)
       end
-      if out.failures == failures_before then tally.add("failed", 1) end
-      if out.count == before then common.announce_drop(stage, origin) end
+      if not catcher:replace(out, origin, err, route) then common.announce_drop(stage, origin) end
     end
 
-    return function(emit)
-      return common.taking(node, function(out) batches.pass_on(emit, out) end, handle)
+    --- Where calls overlap, each message is first only marked, for `Catcher:advance`.
+    local function mark(out, origin, _, failed, route)
+      local marked = C.ls_batch_add(out, failed)
+      marked.origin, marked.route, marked.entry = origin, route, TAKEN
+      marked.envelope = origin.envelope
+    end
+
+    return function(emit, for_retry)
+      local function leave(out) batches.pass_on(emit, out) end
+      if not stage.concurrency or node.args.fn == "log" then
+        return common.taking(node, leave, handle)
+      end
+      local function deliver(out, notes)
+        for _, serial in pairs(notes.all) do
+          common.announce_drop(stage, { serial = serial })
+        end
+        leave(out)
+      end
+      return common.taking(node, concurrent_stage(job, stage, emit, deliver, for_retry), mark)
     end
   end,
 }

@@ -35,18 +35,39 @@ local function put_in_place(batch, results, slots, chosen)
   return out
 end
 
---- Takes over a batch, and returns it once its failures are mended or out of attempts; nil if the
---- job could not wait for that.
+--- Takes over a batch. Emits what comes before the messages to run again, and returns the rest.
+---@param batch luastream.Batch
+---@param slots luastream.RetrySlot[]
+---@param chosen luastream.OriginSet
+---@param emit luastream.Emit
+---@return luastream.Batch
+local function without_start(batch, slots, chosen, emit)
+  local is_replaced, first = origins.covered_by(chosen), 0
+  while first < slots[1].position and not is_replaced(batch.records + first) do
+    first = first + 1
+  end
+  if first == 0 then return batch end
+  local start, rest = batches.slice(batch, 0, first), batches.slice(batch, first, batch.count)
+  for _, slot in ipairs(slots) do
+    slot.position = slot.position - first
+  end
+  C.ls_batch_settle(batch)
+  emit(start)
+  return rest
+end
+
+--- Takes over a batch, and emits it in pieces as its failures are mended or run out of attempts.
 ---@param job luastream.Job
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
 ---@param slots luastream.RetrySlot[] for the first retry
 ---@param chosen luastream.OriginSet
----@return luastream.Batch?
-local function persist(job, stage, batch, slots, chosen)
+---@param emit fun(batch: luastream.Batch, is_given_up: boolean?)
+local function persist(job, stage, batch, slots, chosen, emit)
   while slots[1] do
+    batch = without_start(batch, slots, chosen, emit)
     if not job:wait(stage, batch, rerun.delay(stage.node.args, slots[1].tries)) then
-      return job:discard(stage, batch)
+      return emit(batch, true)
     end
     for _, slot in ipairs(slots) do
       for _, guarded in ipairs(stage.routes[slot.route + 1]) do
@@ -56,7 +77,7 @@ local function persist(job, stage, batch, slots, chosen)
     batch = put_in_place(batch, rerun.run(stage, batch, slots), slots, chosen)
     slots, chosen = rerun.choose(stage, batch)
   end
-  return batch
+  emit(batch)
 end
 
 ---@param stage luastream.Stage
@@ -64,20 +85,34 @@ end
 ---@param emit luastream.Emit
 ---@return luastream.Emit
 local function in_place(stage, job, emit)
-  -- The effects of `consume` are the output, so nothing may overtake a message there.
-  local overlaps = not (stage.ending and stage.ending.step.name == "consume")
-  local leave = job:gate(stage, function(batch) batches.pass_on(emit, batch) end)
-  local function finish(batch)
-    if batch then leave(batch) end
+  -- The effects of `consume` are the output, so unless its calls overlap, nothing may overtake there.
+  local ending = stage.ending
+  local overlaps = not ending or ending.step.name ~= "consume" or ending.args.concurrency ~= nil
+  ---@type table<integer, true> lanes on which a message was given up, so that none may follow it
+  local broken = {}
+  local function leave(batch, is_given_up)
+    local is_refused = is_given_up
+      or broken[batch.lane]
+      or (job.refuses(stage, batch) and (job.failed or stage.unwanted))
+    if batch.mark ~= C.LS_DATA or not is_refused then return batches.pass_on(emit, batch) end
+    broken[batch.lane] = is_given_up or broken[batch.lane]
+    job:discard(stage, batch)
   end
   local window, sort = Window.new(leave, BATCHES_WAITING), rerun.sorter(stage)
   return function(arrived)
     local batch, slots, chosen = sort(arrived)
     if not slots[1] then return window:pass(batch) end
-    if not overlaps then return finish(persist(job, stage, batch, slots, chosen)) end
-    local lane, outcome = batch.lane, scheduler.queue()
-    scheduler.spawn(function() outcome:push(persist(job, stage, batch, slots, chosen) or false) end)
-    window:add(lane, function() finish(outcome:pop()) end)
+    if not overlaps then return persist(job, stage, batch, slots, chosen, leave) end
+    local lane, pieces = batch.lane, scheduler.queue()
+    scheduler.spawn(function()
+      persist(job, stage, batch, slots, chosen, function(...) pieces:push { ... } end)
+      pieces:push(false)
+    end)
+    window:add(lane, function()
+      for piece in function() return pieces:pop() or nil end do
+        leave(piece[1], piece[2])
+      end
+    end)
   end
 end
 

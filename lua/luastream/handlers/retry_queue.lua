@@ -4,7 +4,6 @@ local C = require("luastream.core").C
 local Verdicts = require "luastream.engine.verdicts"
 local address_of = require "luastream.connectors.address"
 local batches = require "luastream.engine.batches"
-local common = require "luastream.handlers.common"
 local failures = require "luastream.engine.failures"
 local kafka = require "luastream.connectors.kafka"
 local kafka_sink = require "luastream.connectors.kafka_sink"
@@ -88,7 +87,7 @@ function retry_queue.declare(node)
     kafka_source.declare(owner, address, schema.options(owner, kafka_source.options, given), true)
   node.source.is_queue, given.group = true, nil
   local writing = schema.options(owner, kafka_sink.options, given)
-  writing.takes_letters, writing.by_tries = true, args.backoff > 1
+  writing.takes_letters, writing.is_queue, writing.by_tries = true, true, args.backoff > 1
   node.sink = kafka_sink.declare(owner, address, writing)
 end
 
@@ -103,6 +102,7 @@ end
 ---@field emit luastream.Emit
 ---@field verdicts luastream.Verdicts on what was queued, and on what came back
 ---@field queued integer
+---@field strangers table<string, true> other groups that use the topic
 ---@field changed luastream.Condition
 ---@field input_ended boolean?
 ---@field queue_ended boolean?
@@ -122,6 +122,33 @@ local function asked_once(route)
   return ids
 end
 
+--- Names a way through merges by the sources that it comes from, which outlasts reordering them.
+---@param route luastream.Stage[]
+---@return string
+local function route_name(route)
+  local names = {}
+  for node in pairs(route[1] and route[1].sources or {}) do
+    names[#names + 1] = node.source.topics and table.concat(node.source.topics, ",")
+      or node.source.label
+  end
+  table.sort(names)
+  return table.concat(names, ",")
+end
+
+--- The route that a stamp means, from 0; nil if the script has it no more.
+---@param routes luastream.Stage[][]
+---@param stamp luastream.Stamp
+---@return integer?
+local function route_of(routes, stamp)
+  if not routes[2] or not stamp.from then return 0 end
+  if routes[stamp.route + 1] and route_name(routes[stamp.route + 1]) == stamp.from then
+    return stamp.route
+  end
+  for number, route in ipairs(routes) do
+    if route_name(route) == stamp.from then return number - 1 end
+  end
+end
+
 --- Takes over a batch: writes the messages of its slots to the queue, and passes on the rest.
 ---@param batch luastream.Batch
 ---@param slots luastream.RetrySlot[]
@@ -130,8 +157,8 @@ function Queue:divert(batch, slots, chosen)
   if not slots[1] then return batches.pass_on(self.emit, batch) end
   local mail, now = C.ls_batch_derive(batch), C.ls_now()
   for _, slot in ipairs(slots) do
-    local passed = 0
-    for _, id in ipairs(asked_once(self.stage.routes[slot.route + 1])) do
+    local route, passed = self.stage.routes[slot.route + 1], 0
+    for _, id in ipairs(asked_once(route)) do
       passed = passed + (id < slot.failed_at and 1 or 0)
     end
     stamps.add(mail, slot.origin, {
@@ -140,14 +167,29 @@ function Queue:divert(batch, slots, chosen)
       tries = slot.tries,
       attempt = 0,
       route = slot.route,
+      from = route_name(route),
       passed = passed,
     })
-    common.announce_drop(self.stage, slot.origin)
+    for _, guarded in ipairs(route) do
+      if guarded.forget then guarded.forget(slot.origin.serial) end
+    end
   end
   local rest = rerun.without_replaced(batch, chosen)
   self.queued = self.queued + 1
   self.writer:write(self.verdicts:watch(mail), "queued")
   batches.pass_on(self.emit, rest)
+end
+
+---@param owner string
+function Queue:pass_over(owner)
+  if self.strangers[owner] then return end
+  self.strangers[owner] = true
+  log.warn(
+    ('%s holds messages of the group "%s", which are left to it'):format(
+      self.node.source.label,
+      owner
+    )
+  )
 end
 
 --- Takes over queued records. Returns this handler's messages among them, and their stamps.
@@ -158,7 +200,9 @@ function Queue:unpack(batch)
   local found = {}
   return batches.map(batch, function(out, record)
     local stamp, headers = stamps.read(record)
-    if stamp.owner and stamp.owner ~= self.node.source.options.group then return end
+    if stamp.owner and stamp.owner ~= self.node.source.options.group then
+      return self:pass_over(tostring(stamp.owner))
+    end
     stamps.restore(out, record, stamp, headers)
     found[record.serial] = stamp
   end),
@@ -173,11 +217,16 @@ function Queue:run(batch, found)
   local unreadable = C.ls_batch_derive(self.verdicts:watch(batch))
   for i = 0, batch.count - 1 do
     local record, stamp = batch.records + i, found[batch.records[i].serial]
-    local route = routes[stamp.route + 1] and stamp.route or 0
-    local failed_at = (asked_once(routes[route + 1])[stamp.passed] or -1) + 1
+    local route = route_of(routes, stamp)
     if record.failure ~= nil then
       C.ls_batch_add(unreadable, record)
+    elseif not route then
+      local reason = ("it was queued on its way from %s, which no longer leads to this retry"):format(
+        stamp.from
+      )
+      C.ls_batch_add_failure(unreadable, record, failures.draft(C.LS_ERROR, self.node.id, reason))
     else
+      local failed_at = (asked_once(routes[route + 1])[stamp.passed] or -1) + 1
       slots[#slots + 1] =
         { origin = record, route = route, position = i, failed_at = failed_at, tries = stamp.tries }
     end
@@ -269,6 +318,7 @@ function retry_queue.open(stage, job, emit)
     emit = emit,
     verdicts = Verdicts.new(),
     queued = 0,
+    strangers = {},
     changed = scheduler.condition(),
   }, Queue)
   stage.intake = { head = self.head, push = function(batch) self:take_back(batch) end }

@@ -18,6 +18,7 @@ local HEADER = "luastream-retry"
 ---@field tries integer under this handler
 ---@field attempt integer in all
 ---@field route integer
+---@field from string? the sources of that route
 ---@field passed integer how many of the steps that are asked only once it has come through
 ---@field time number?
 ---@field source luastream.Position?

@@ -26,6 +26,9 @@ end
 ---@field emit fun(cursor: luastream.Cursor, value: any): true?, string?
 --- Adds one for each element that is not `skipped`, or none if it fails.
 ---@field emit_each fun(cursor: luastream.Cursor, list: table, skipped: any): true?, string?
+--- By position in a list of results: the number of the part that each stands for, and whether it is
+--- that part's own doc.
+---@field owners fun(cursor: luastream.Cursor, list: table): table<integer, integer>, table<integer, boolean>
 --- A deep copy that is written as the table is; nil if it has a cycle or more than `most` values.
 ---@field copy fun(value: table, most: integer): table?
 local codec = native.bind(provenance, big_integer.from_digits, big_integer.digits, tombstone)

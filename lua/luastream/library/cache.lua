@@ -36,7 +36,7 @@ Cache.options = schema.join({
     "ttl",
     { doc = "how long an entry lasts after it is written; by default for ever" }
   ),
-}, Redis.options)
+}, Redis.OPTIONS)
 
 Cache.argument = schema.predicate(
   "a cache from ls.cache",

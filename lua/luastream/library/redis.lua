@@ -26,7 +26,7 @@ function Redis.new(address, options)
     script.fail "ls.redis: the address must be like redis://host:6379/0"
   end
   return setmetatable(
-    { connection = Connection.new("ls.redis", address, Connection.options, options) },
+    { connection = Connection.new("ls.redis", address, Connection.OPTIONS, options) },
     Redis
   )
 end

@@ -18,7 +18,7 @@ local states = {}
 function shared.state(name)
   if type(name) ~= "string" then script.fail "ls.state: the name must be text" end
   if plan.sealed and shared.is_helper then
-    script.fail "ls.state: with several threads, get the table in the body of the script"
+    script.fail "ls.state: with several threads or a blocking step, get the table in the body of the script"
   end
   states[name] = states[name] or {}
   shared.objects[states[name]] = true

@@ -19,26 +19,34 @@ local shared = require "luastream.library.shared"
 ---@field reads luastream.Node? the node whose output it decodes
 ---@field ending luastream.Node?
 ---@field stateful boolean?
+---@field concurrency { size: integer, ordered: boolean, blocking: boolean }? its calls may overlap
+---@field shares_fate boolean? giving up a message here would repeat others, or effects that it has had
 ---@field raw boolean? what it emits may not have been parsed
 ---@field blames luastream.Node? the source of the raw records that it parses
 ---@field consumes boolean?
 ---@field handler boolean?
 ---@field guarded boolean a handler lies somewhere below
 ---@field retried boolean a retry does
+---@field retries_in_place boolean?
+---@field awaits_retry boolean? one of those is among the handlers that guard it
+---@field gathers_before_retry boolean? and a batch step is on the way there
 ---@field caught boolean a catch with a function does
 ---@field routes luastream.Stage[][] the ways here from the previous run of handlers, if retried
 ---@field sources table<luastream.Node, true> those above it
 --- What a running job adds:
 ---@field open fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit
 ---@field intake { head: luastream.Stage, push: luastream.Emit }? a source of its own
+---@field crew luastream.Crew?
 ---@field dropping table<integer, true>? revoked lanes of which it takes no more
 ---@field closed boolean? it takes no more messages
 ---@field unwanted boolean? it has had enough, or all its branches have
 ---@field withdraw fun(serial: number)? told of each message whose results a retry replaces
+---@field forget fun(serial: number)? told of each message that will come again from a retry queue
 ---@field drop_listeners fun(serial: number)[] told of each message that this handler drops
 
 --- A Lua function may have 60 upvalues, and the generated loop needs up to two for each.
 local MOST_OPERATIONS = 16
+local MOST_THREADS = 256
 local ENDS_LOOP = { expand = true, consume = true, note = true }
 
 --- What is known of a node before it is given a stage.
@@ -46,7 +54,24 @@ local ENDS_LOOP = { expand = true, consume = true, note = true }
 ---@field operations luastream.Operation[]
 ---@field stateful boolean
 ---@field sees_doc boolean one of its operations does
+---@field concurrency table?
 ---@field parsed boolean it, or a node below it, needs JSON
+
+---@param node luastream.Node
+---@return table?
+local function concurrency_of(node)
+  local args = node.args
+  if not (args.concurrency or args.blocking) then return nil end
+  if args.blocking and (args.concurrency or 1) > MOST_THREADS then
+    script.fail_at(
+      node.where,
+      "%s: a blocking step can have at most %d threads",
+      node.step.name,
+      MOST_THREADS
+    )
+  end
+  return { size = args.concurrency or 1, ordered = args.ordered, blocking = args.blocking }
+end
 
 ---@param nodes luastream.Node[]
 ---@return table<luastream.Node, luastream.Needs>
@@ -60,6 +85,7 @@ local function analyse(nodes)
       needs.stateful = needs.stateful or bytecode.reaches(spec.fn, shared.objects)
       needs.sees_doc = needs.sees_doc or needs.operations[i].sees_doc
     end
+    needs.concurrency = concurrency_of(node)
     needs.parsed = needs.sees_doc or node.reads_docs or false
     for _, output in ipairs(node.step.undecoded and {} or node.outputs) do
       needs.parsed = needs.parsed or all[output].parsed
@@ -74,7 +100,9 @@ end
 local function can_join(stage, needs)
   local above, operations = stage.operations, needs.operations
   if stage.node or not above or #above + #operations > MOST_OPERATIONS then return false end
+  if stage.concurrency or needs.concurrency then return false end
   if #above == 0 then return true end
+  if above[#above].sees_parts or operations[#operations].sees_parts then return false end
   if stage.stateful ~= needs.stateful or ENDS_LOOP[above[#above].role] then return false end
   -- What the steps above drop need never be JSON.
   if stage.raw and needs.sees_doc then return false end
@@ -139,9 +167,14 @@ local function group(nodes)
       table.move(needs.operations, 1, #needs.operations, #stage.operations + 1, stage.operations)
       stage.stateful, stage.consumes =
         needs.stateful, needs.operations[#needs.operations].role == "consume"
-      stage.raw = stage.raw and not needs.sees_doc
+      stage.raw, stage.concurrency = stage.raw and not needs.sees_doc, needs.concurrency
     elseif step.build then
-      stage = add_stage(stages, node, inputs, { node = node, handler = step.handler })
+      stage = add_stage(
+        stages,
+        node,
+        inputs,
+        { node = node, handler = step.handler, concurrency = needs.concurrency }
+      )
     end
     if step.undecoded then
       stage = add_stage(stages, node, { stage }, { operations = {}, reads = node })
@@ -183,15 +216,33 @@ return function(nodes)
     local kind = stage.node and stage.node.step.name
     stage.guarded, stage.retried = false, kind == "retry"
     stage.caught = kind == "catch" and stage.node.args.fn ~= "log"
+    stage.retries_in_place = kind == "retry" and not stage.node.args.queue
     for _, output in ipairs(stage.outputs) do
+      if
+        (output.handler or not stage.handler) and (output.retries_in_place or output.awaits_retry)
+      then
+        local gathers = output.node and output.node.step.name == "batch"
+        stage.awaits_retry = true
+        stage.gathers_before_retry = stage.gathers_before_retry
+          or gathers
+          or output.gathers_before_retry
+      end
       stage.guarded = stage.guarded or output.guarded or output.handler or false
       stage.retried = stage.retried or output.retried
       stage.caught = stage.caught or output.caught
     end
   end
   for _, stage in ipairs(stages) do
+    for _, input in ipairs(stage.inputs) do
+      local has_written = input.node and (input.node.sink or input.node.step.name == "batch")
+      stage.shares_fate = stage.shares_fate
+        or input.shares_fate
+        or input.outputs[2] ~= nil
+        or has_written and true
+    end
     stage.routes = stage.retried and routes_to(stage) or {}
     stage.loop = stage.operations and Loop.new(stage.operations, false, stage.raw)
+      or stage.node.step.loop and stage.node.step.loop(stage)
   end
   return stages
 end

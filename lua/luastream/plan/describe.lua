@@ -18,6 +18,13 @@ local function title(node)
   local endpoint = node.source or node.sink
   if endpoint then words[#words + 1] = endpoint.label end
   if node.name ~= node.step.name then words[#words + 1] = ("%q"):format(node.name) end
+  local at_once = node.args.concurrency or node.args.blocking and 1
+  if at_once then
+    words[#words + 1] = ("(%d at once%s)"):format(
+      at_once,
+      node.args.blocking and ", blocking" or ""
+    )
+  end
   if #node.inputs > 1 or (node.inputs[1] and node.inputs[1].id ~= node.id - 1) then
     local ids = {}
     for i, input in ipairs(node.inputs) do
@@ -37,7 +44,8 @@ return function(nodes, stages)
     for _, operation in ipairs(stage.operations or {}) do
       local node = operation.node
       uses[node], pinned[node] =
-        paths.merge(uses[node] or paths.root(), operation.uses), stage.stateful
+        paths.merge(uses[node] or paths.root(), operation.uses),
+        stage.stateful and not stage.concurrency
     end
   end
   for _, node in ipairs(nodes) do

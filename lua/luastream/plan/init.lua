@@ -11,6 +11,7 @@ local script = require "luastream.script"
 ---@field outputs luastream.Node[]
 ---@field source luastream.Endpoint?
 ---@field sink luastream.Endpoint?
+---@field follows_batch boolean?
 ---@field reads_docs boolean? apart from its operations, it needs its records to be JSON
 ---@field also_runs luastream.Operation? in a pass of its own
 ---@field ending luastream.Node? the `to` or `consume` that only handlers have followed
@@ -27,6 +28,7 @@ local script = require "luastream.script"
 ---@field operations (fun(args: table): table[])? what it runs in a fused loop
 --- Called once for a job. Its result makes an instance: one for the graph, and one for each retry.
 ---@field build (fun(stage: luastream.Stage, job: luastream.Job): fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit)?
+---@field loop (fun(stage: luastream.Stage): luastream.Loop)? for a step that calls a function without operations
 ---@field stateful boolean? its operations run on one thread, in order
 ---@field once boolean? a retry does not ask it again about a message that it has let through
 ---@field undecoded boolean? what it emits is not yet known to be JSON
@@ -68,6 +70,7 @@ function plan.add(step, args, inputs)
       script.fail("%s: a stream cannot fan out after :%s", step.name, input.ending.step.name)
     end
     node.ending = input.ending
+    node.follows_batch = node.follows_batch or input.follows_batch or input.step.name == "batch"
   end
   node.ending = step.ends and node or node.ending
   if step.declare then step.declare(node) end

@@ -7,12 +7,15 @@ local schema = require "luastream.schema"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
 
+local MOST_RAILS, FIRST_RAIL_LANE = 1024, 2 ^ 31
+
 --- Gathers messages into lists. It copies them, so a few that wait do not pin the batches they came
 --- in. A failed record waits too, and leaves just behind the list that was open when it came.
 ---@class luastream.Gatherer
 ---@field stage luastream.Stage
 ---@field emit luastream.Emit
 ---@field lane integer
+---@field rail integer from 1; 0 without rails
 ---@field most_count number
 ---@field most_bytes number
 ---@field period number?
@@ -29,7 +32,7 @@ Gatherer.__index = Gatherer
 ---@param first integer
 ---@param stop integer
 function Gatherer:close_list(out, first, stop)
-  C.ls_batch_gather(out, self.held.records + first, stop - first)
+  C.ls_batch_gather(out, self.held.records + first, stop - first, self.rail)
   for i = first, self.held.failures > 0 and stop - 1 or -1 do
     if self.held.records[i].failure ~= nil then C.ls_batch_add(out, self.held.records + i) end
   end
@@ -127,6 +130,74 @@ function Gatherer:push(batch)
   self.lock:release()
 end
 
+---@param stage luastream.Stage
+---@param emit luastream.Emit
+---@param rail integer
+---@return luastream.Gatherer
+local function new_gatherer(stage, emit, rail)
+  local node = assert(stage.node)
+  return setmetatable({
+    stage = stage,
+    emit = emit,
+    lane = rail == 0 and node.id or FIRST_RAIL_LANE + node.id * MOST_RAILS + rail,
+    rail = rail,
+    most_count = node.args.count or math.huge,
+    most_bytes = math.min(node.args.bytes or math.huge, settings.max_message),
+    period = node.args.period,
+    count = 0,
+    bytes = 0,
+    timing = false,
+    lock = scheduler.lock(),
+  }, Gatherer)
+end
+
+--- A gatherer for each rail, on a lane of its own. Keys go to rails as they do to Kafka's partitions;
+--- messages without one go to the first.
+---@param stage luastream.Stage
+---@param emit luastream.Emit
+---@return luastream.Emit
+local function on_rails(stage, emit)
+  local rails, gatherers = stage.node.args.rails, {}
+  for rail = 1, rails do
+    gatherers[rail] = new_gatherer(stage, emit, rail)
+  end
+  local function flush_all()
+    for _, gatherer in ipairs(gatherers) do
+      gatherer.lock:acquire()
+      gatherer:flush()
+      gatherer.lock:release()
+    end
+  end
+  return function(batch)
+    if batch.mark ~= C.LS_DATA then
+      flush_all()
+      return emit(batch)
+    end
+    local shares, stop = {}, batch.count
+    for i = 0, batch.count - 1 do
+      local record = batch.records + i
+      if record.failure ~= nil and not stage.guarded then
+        stop = i
+        break
+      end
+      local key = record.envelope.key
+      local rail = key.data == nil and 1
+        or C.rd_kafka_msg_partitioner_murmur2(nil, key.data, key.length, rails, nil, nil) + 1
+      shares[rail] = shares[rail] or C.ls_batch_derive(batch)
+      C.ls_batch_add(shares[rail], record)
+    end
+    for rail = 1, rails do
+      if shares[rail] then gatherers[rail]:push(shares[rail]) end
+    end
+    -- A failure that stops the run comes after all that was before it, on any rail.
+    if stop < batch.count then
+      flush_all()
+      emit(batches.slice(batch, stop, batch.count))
+    end
+    C.ls_batch_settle(batch)
+  end
+end
+
 ---@type luastream.Step
 return {
   name = "batch",
@@ -138,26 +209,22 @@ return {
       { min = 1, doc = "the most bytes of JSON in a list; a larger message goes alone" }
     ),
     schema.duration("period", { doc = "the longest that a message waits" }),
+    schema.count("rails", {
+      min = 1,
+      max = MOST_RAILS,
+      doc = "keep so many lists, by the hash of `msg.key`; each key keeps its order",
+    }),
   },
   declare = function(node)
-    if not next(node.args) then script.fail "batch: give it a count, bytes or a period" end
+    if not (node.args.count or node.args.bytes or node.args.period) then
+      script.fail "batch: give it a count, bytes or a period"
+    end
     node.reads_docs = true
   end,
   build = function(stage)
-    local args = stage.node.args
     return function(emit)
-      local gatherer = setmetatable({
-        stage = stage,
-        emit = emit,
-        lane = stage.node.id,
-        most_count = args.count or math.huge,
-        most_bytes = math.min(args.bytes or math.huge, settings.max_message),
-        period = args.period,
-        count = 0,
-        bytes = 0,
-        timing = false,
-        lock = scheduler.lock(),
-      }, Gatherer)
+      if stage.node.args.rails then return on_rails(stage, emit) end
+      local gatherer = new_gatherer(stage, emit, 0)
       return function(batch) gatherer:push(batch) end
     end
   end,

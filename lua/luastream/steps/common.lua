@@ -7,6 +7,24 @@ local common = {}
 
 common.name_option = schema.text("name", { doc = "what errors and `check` call the step" })
 
+--- For every step that calls a function of the user's.
+common.call_options = {
+  common.name_option,
+  schema.count("concurrency", {
+    min = 1,
+    max = 10000,
+    doc = "so many calls at once while they wait; those of one key take turns",
+  }),
+  schema.boolean(
+    "ordered",
+    { default = true, doc = "false lets results leave as their calls end" }
+  ),
+  schema.boolean(
+    "blocking",
+    { default = false, doc = "call on threads of its own, as many as `concurrency`" }
+  ),
+}
+
 --- A step that is one call of the user's function.
 ---@param name string
 ---@param role luastream.Role
@@ -17,7 +35,7 @@ function common.calling(name, role, doc)
     name = name,
     doc = doc,
     arguments = { schema.callback("fn", { doc = "called as `fn(doc, msg)`" }) },
-    options = { common.name_option },
+    options = common.call_options,
     operations = function(args) return { { role = role, fn = args.fn } } end,
   }
 end

@@ -70,7 +70,7 @@ function Deduper:send(piece, emit)
       self.changed:notify()
     end)
     self.open = self.open + 1
-    C.ls_batch_watch(piece.batch, port)
+    C.ls_batch_watch(piece.batch, port, false)
   end
   batches.pass_on(emit, piece.batch)
 end
@@ -195,7 +195,7 @@ return {
     Cache.argument("cache", { doc = "where keys are remembered, for as long as its `ttl`" }),
     schema.key("key", { doc = "what makes two messages twins" }),
   },
-  options = { common.name_option },
+  options = common.call_options,
   operations = function(args)
     return { { role = "note", fn = key.getter(args.key), after = key.text } }
   end,
@@ -213,6 +213,7 @@ return {
     local function release(claim) deduper:resolve(claim, false) end
     local function withdraw(claim) claim.withdrawn = true end
     listen_below(stage, function(serial) deduper:each_claim(serial, release) end, {})
+    function stage.forget(serial) deduper:each_claim(serial, release) end
     function stage.withdraw(serial) deduper:each_claim(serial, withdraw) end
     return function(emit, for_retry)
       local pass_marker = for_retry and emit or function(marker) deduper:pass_marker(marker) end
@@ -221,7 +222,8 @@ return {
         job,
         stage,
         pass_marker,
-        function(out, keys) deduper:admit(out, keys, emit) end
+        function(out, keys) deduper:admit(out, keys, emit) end,
+        for_retry
       )
     end
   end,

@@ -22,11 +22,11 @@ return {
   arguments = {
     schema.callback("fn", { doc = "`fn(doc, msg)` returns epoch seconds, or nil not to wait" }),
   },
-  options = { common.name_option },
+  options = common.call_options,
   operations = function(args) return { { role = "note", fn = args.fn, after = to_time } } end,
   stateful = true,
   build = function(stage, job)
-    return function(emit)
+    return function(emit, for_retry)
       return fused_stage.noting(job, stage, emit, function(out, times)
         common.pace(
           job,
@@ -35,7 +35,7 @@ return {
           emit,
           function(i) return math.min(times[i] - C.ls_now(), LONGEST_WAIT) end
         )
-      end)
+      end, for_retry)
     end
   end,
 }

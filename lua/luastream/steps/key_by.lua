@@ -7,6 +7,6 @@ return {
   name = "key_by",
   doc = "Sets `msg.key`.",
   arguments = { schema.key("key", { doc = "the key" }) },
-  options = { common.name_option },
+  options = common.call_options,
   operations = function(args) return { { role = "key", fn = key.getter(args.key) } } end,
 }

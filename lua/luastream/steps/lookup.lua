@@ -57,10 +57,13 @@ return {
       { doc = "called as `fn(doc, value, msg)`; `value` is nil on a miss or without a key" }
     ),
   },
-  options = { common.name_option },
+  options = common.call_options,
   stateful = true,
   declare = function(node)
-    if not node.args.cache.store.is_remote then return end
+    -- Calls that overlap are pipelined as they are.
+    if not node.args.cache.store.is_remote or node.args.concurrency or node.args.blocking then
+      return
+    end
     node.step, node.reads_docs = remote, true
     node.also_runs =
       operation.analyse({ role = "note", fn = key.getter(node.args.key), after = key.text }, node)

@@ -1,28 +1,166 @@
 local C = require("luastream.core").C
+local batches = require "luastream.engine.batches"
 local common = require "luastream.steps.common"
+local fused_stage = require "luastream.engine.fused_stage"
+local heap = require "luastream.heap"
+local key = require "luastream.key"
+local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
+local script = require "luastream.script"
+
+local context = require("luastream.core").context
 
 --- Timers wake a little late. Catching up by this much keeps the rate without allowing bursts.
 local SLACK_SECONDS = 0.005
+local LONGEST_NAP = 0.05
+--- Messages without a key share one rate.
+local NO_KEY = true
 
 local positive = schema.type("a number above 0", function(value)
   local number = tonumber(value)
   return number and number > 0 and number or nil
 end)
 
+--- When each key may next pass. A key is forgotten some time after that.
+---@class luastream.Rates
+---@field interval number
+---@field due table<any, number>
+---@field count integer
+---@field sweep_at integer
+local Rates = {}
+Rates.__index = Rates
+
+---@param per_second number
+---@return luastream.Rates
+local function new_rates(per_second)
+  return setmetatable({ interval = 1 / per_second, due = {}, count = 0, sweep_at = 1024 }, Rates)
+end
+
+--- Takes the key's next turn, and returns when that is.
+---@param name any
+---@param now number
+---@return number
+function Rates:reserve(name, now)
+  local due = self.due[name]
+  local turn = due and math.max(due, now - SLACK_SECONDS) or now
+  self.due[name], self.count = turn + self.interval, self.count + (due and 0 or 1)
+  if self.count < self.sweep_at then return turn end
+  for other, other_due in pairs(self.due) do
+    if other_due < now - SLACK_SECONDS then
+      self.due[other], self.count = nil, self.count - 1
+    end
+  end
+  self.sweep_at = self.count * 2 + 1024
+  return turn
+end
+
+--- How long the key must wait; if not at all, it has taken its turn.
+---@param name any
+---@return number seconds
+function Rates:delay(name)
+  local now, due = C.ls_clock(), self.due[name]
+  if due and due > now then return due - now end
+  self:reserve(name, now)
+  return 0
+end
+
+--- Lets other keys pass one that waits.
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param rates luastream.Rates
+---@param emit luastream.Emit
+---@return luastream.Emit
+local function unordered(job, stage, rates, emit)
+  local waiting, changed, is_timing = {}, scheduler.condition(), false
+  local function keep_time()
+    while waiting[1] do
+      local left = waiting[1].at - C.ls_clock()
+      if job:gives_up(stage, waiting[1].batch) then
+        job:discard(stage, heap.take(waiting).batch)
+      elseif left <= 0 then
+        emit(heap.take(waiting).batch)
+      else
+        scheduler.sleep(math.min(left, LONGEST_NAP, rates.interval / 2))
+      end
+      changed:notify()
+    end
+    is_timing = false
+    changed:notify()
+  end
+  local function pass_marker(marker)
+    while marker.mark == C.LS_END and is_timing do
+      changed:wait()
+    end
+    emit(marker)
+  end
+  return fused_stage.noting(job, stage, pass_marker, function(batch, names)
+    local now, position = C.ls_clock(), -1
+    -- A key whose message is late, behind a slow stage, must not pass that message.
+    local passing = is_timing and waiting[1] and math.min(waiting[1].at, now) or now
+    batches.pass_on(
+      emit,
+      batches.map(batch, function(out, record)
+        position = position + 1
+        local turn = record.failure == nil and rates:reserve(names[position] or NO_KEY, now)
+          or -math.huge
+        if turn <= passing then return C.ls_batch_add(out, record) end
+        heap.add(waiting, { at = turn, batch = batches.slice(batch, position, position + 1) })
+      end)
+    )
+    if waiting[1] and not is_timing then
+      is_timing = true
+      scheduler.spawn(keep_time)
+    end
+    while is_timing and C.ls_job_is_over_budget(context.job) do
+      changed:wait()
+    end
+  end)
+end
+
+---@type luastream.Step
+local keyed = {
+  name = "throttle",
+  doc = "",
+  stateful = true,
+  operations = function(args)
+    return { { role = "note", fn = key.getter(args.key), after = key.text } }
+  end,
+  build = function(stage, job)
+    local rates = new_rates(stage.node.args.per_second)
+    return function(emit, for_retry)
+      if not stage.node.args.ordered and not for_retry then
+        return unordered(job, stage, rates, emit)
+      end
+      return fused_stage.noting(job, stage, emit, function(batch, names)
+        common.pace(job, stage, batch, emit, function(i) return rates:delay(names[i] or NO_KEY) end)
+      end)
+    end
+  end,
+}
+
 ---@type luastream.Step
 return {
   name = "throttle",
   doc = "Spaces messages evenly, holding its sources back.",
   arguments = { positive("per_second", { doc = "the most messages a second" }) },
-  build = function(stage, job)
-    local interval, due = 1 / stage.node.args.per_second, nil
-    local function delay()
-      local now = C.ls_clock()
-      if due and due > now then return due - now end
-      due = math.max(due or now, now - SLACK_SECONDS) + interval
-      return 0
+  options = {
+    schema.key("key", { doc = "each key has a rate of its own" }),
+    schema.boolean(
+      "ordered",
+      { default = true, doc = "false lets other keys pass one that waits" }
+    ),
+    common.name_option,
+  },
+  declare = function(node)
+    if node.args.key then
+      node.step = keyed
+    elseif not node.args.ordered then
+      script.fail "throttle: ordered = false needs a key"
     end
+  end,
+  build = function(stage, job)
+    local rates = new_rates(stage.node.args.per_second)
+    local function delay() return rates:delay(NO_KEY) end
     return function(emit)
       return function(batch) common.pace(job, stage, batch, emit, delay) end
     end

@@ -20,7 +20,7 @@ return {
   name = "to",
   doc = "Ends the pipeline at a sink. Its options depend on the address.",
   arguments = {
-    schema.text("address", { doc = 'a path, `"-"` for stdout, or a `kafka://` address' }),
+    schema.text("address", { doc = 'a path, `"-"` for stdout, a `kafka://` address, or a URL' }),
   },
   options = {},
   ends = true,
@@ -32,6 +32,7 @@ return {
   build = function(stage, job)
     local node, writer = assert(stage.node), job.writers[stage.node]
     local verdicts = writer.refuses_late and Verdicts.new()
+    writer.stops_at_refusal = not stage.guarded
     return function(emit, for_retry)
       if verdicts and not for_retry then
         function writer.on_refusal(batch)

@@ -1,0 +1,218 @@
+--- HTTP exchanges for this state. They share its connections, and wait without blocking the thread.
+local buffer = require "string.buffer"
+local codec = require "luastream.json.codec"
+local core = require "luastream.core"
+local ffi = require "ffi"
+local key = require "luastream.key"
+local scheduler = require "luastream.engine.scheduler"
+local schema = require "luastream.schema"
+
+local C = core.C
+
+local USER_AGENT = "User-Agent: luastream/" .. require "luastream.version" .. "\0"
+
+---@class luastream.Exchange
+---@field method string
+---@field url string
+---@field headers string as `http.header_lines` makes them
+---@field body string?
+---@field timeout number
+---@field max_reply number
+---@field ca_file string?
+--- Then, one of:
+---@field problem string? why there is no reply
+---@field is_untrusted boolean?
+---@field status integer?
+--- With a status:
+---@field head string
+---@field content string
+---@field retry_after number
+---@field package changed luastream.Condition
+
+local http = {}
+
+http.options = {
+  schema.table("query", { doc = "names and values to add to the URL; a list repeats its name" }),
+  schema.table("headers", { doc = "names and values; a list repeats its name" }),
+  schema.duration(
+    "timeout",
+    { default = 30, min = 0.001, max = "24h", doc = "for the whole call" }
+  ),
+  schema.name("ca_file", { doc = "the certificates to trust, instead of the system's" }),
+}
+
+-- Text that stays text ----------------------------------------------------------------------------
+
+local PERCENT = {}
+for byte = 0, 255 do
+  PERCENT[string.char(byte)] = ("%%%02X"):format(byte)
+end
+
+--- Text as one part of a path or a query, whatever it holds.
+---@param value any
+---@return string
+function http.escape(value)
+  local text = key.text(value)
+    or error("ls.http.escape: expected text or a number, but it is nil or null", 0)
+  if text == "." or text == ".." then error(('"%s" cannot be a part of a path'):format(text), 0) end
+  return (text:gsub("[^%w._~-]", PERCENT))
+end
+
+--- Calls `visit` with each name and value, in the order of the names. Null values are left out.
+---@param what string
+---@param values table
+---@param visit fun(name: string, value: string)
+local function each_pair(what, values, visit)
+  local names = {}
+  for name in pairs(values) do
+    names[#names + 1] = type(name) == "string" and name
+      or error(("the names in %s must be text"):format(what), 0)
+  end
+  table.sort(names)
+  for _, name in ipairs(names) do
+    local list = type(values[name]) == "table" and values[name] or { values[name] }
+    if next(list) ~= nil and (list[1] == nil or type(list[1]) == "table") then
+      error(("%s: %q must be text, a number or a list of those"):format(what, name:sub(1, 64)), 0)
+    end
+    for i = 1, #list do
+      local text = key.text(list[i])
+      if text then visit(name, text) end
+    end
+  end
+end
+
+--- Raises unless the URL is one for HTTP.
+---@param url any
+---@param query table?
+---@return string
+function http.url(url, query)
+  if type(url) ~= "string" or not url:find "^[Hh][Tt][Tt][Pp][Ss]?://[^/?#]" then
+    error("the URL must begin with http:// or https://", 0)
+  elseif url:find "[%z\1-\32\127]" then
+    error(
+      ("%s holds a space or a control character; use query, or ls.http.escape"):format(
+        http.label(url)
+      ),
+      0
+    )
+  end
+  if not query then return url end
+  local pairs = {}
+  each_pair(
+    "query",
+    query,
+    function(name, value)
+      pairs[#pairs + 1] = name:gsub("[^%w._~-]", PERCENT) .. "=" .. value:gsub("[^%w._~-]", PERCENT)
+    end
+  )
+  url = url:match "^[^#]*"
+  return pairs[1] and url .. (url:find("?", 1, true) and "&" or "?") .. table.concat(pairs, "&")
+    or url
+end
+
+--- A URL as messages show it: without its user, password and query.
+---@param url string
+---@return string
+function http.label(url)
+  local scheme, rest = url:match "^(.-://)(.*)"
+  local authority = rest:match "^[^/?#]*"
+  -- A password with a slash or a question mark in it looks like a port and more.
+  local is_misread = not authority:find "@" and authority:find ":.*%D" and not authority:find "%]"
+  rest = is_misread and rest:match ".*@(.*)" or rest:sub(#(authority:match ".*@" or "") + 1)
+  return scheme .. rest:match "^[^?#]*":sub(1, 200)
+end
+
+---@param name string
+---@return boolean
+function http.is_header_name(name) return name:find "^[%w!#$%%&'*+.^_`|~-]+$" ~= nil end
+
+local lines = buffer.new()
+
+--- Headers as C takes them. Raises if one could pass for more than one.
+---@param headers table?
+---@param content_type string? unless they have one
+---@return string
+function http.header_lines(headers, content_type)
+  if not headers and not content_type then return USER_AGENT end
+  local given = {}
+  lines:reset()
+  each_pair("headers", headers or {}, function(name, value)
+    if not http.is_header_name(name) then
+      error(('"%s" cannot be a header\'s name'):format((name:sub(1, 64):gsub("%c", PERCENT))), 0)
+    end
+    if value:find "[%z\1-\8\10-\31\127]" then
+      error(
+        ("the value of the header %q holds a line break or a control character"):format(name),
+        0
+      )
+    end
+    given[name:lower()] = true
+    lines:put(name, value:find "%S" and ": " .. value or ";", "\0")
+  end)
+  if content_type and not given["content-type"] then
+    lines:put("Content-Type: ", content_type, "\0")
+  end
+  if content_type then lines:put "Expect:\0" end
+  return lines:put(given["user-agent"] and "" or USER_AGENT):get()
+end
+
+--- A body and its type: a string as it is, and anything else as JSON.
+---@param value any
+---@return string body
+---@return string content_type
+function http.body(value)
+  if type(value) == "string" then return value, "text/plain; charset=utf-8" end
+  local json, problem = codec.encode(value)
+  return json or error("the body cannot be sent: " .. problem, 0), "application/json"
+end
+
+-- Exchanges ---------------------------------------------------------------------------------------
+
+---@type table<integer, luastream.Exchange> anchors what C borrows
+local in_flight = {}
+local client, last_id = nil, 0
+local request = ffi.new "ls_http_request" --[[@as any]]
+
+local function take_reply(event)
+  local reply = ffi.cast("ls_http_reply *", event.pointer) --[[@as any]]
+  local exchange = in_flight[reply.id]
+  if reply.is_too_large then
+    exchange.problem = ("the reply is larger than %d bytes"):format(exchange.max_reply)
+  elseif reply.problem ~= nil then
+    exchange.problem, exchange.is_untrusted = ffi.string(reply.problem), reply.is_untrusted
+  else
+    exchange.status, exchange.retry_after = reply.status, reply.retry_after
+    exchange.head = ffi.string(reply.headers.data, reply.headers.length)
+    exchange.content = ffi.string(reply.body.data, reply.body.length)
+  end
+  in_flight[reply.id] = nil
+  C.ls_http_release(reply)
+  exchange.changed:notify()
+end
+
+--- Waits for the reply, and fills it in.
+---@param exchange luastream.Exchange
+---@return luastream.Exchange
+function http.perform(exchange)
+  client, last_id = client or C.ls_http_new(scheduler.listen(take_reply)), last_id % 2 ^ 31 + 1
+  request.method, request.url, request.ca_file = exchange.method, exchange.url, exchange.ca_file
+  request.headers.data, request.headers.length = exchange.headers, #exchange.headers
+  request.body.data, request.body.length = exchange.body, exchange.body and #exchange.body or 0
+  request.timeout, request.most_bytes = exchange.timeout, exchange.max_reply
+  in_flight[last_id], exchange.changed = exchange, scheduler.condition()
+  C.ls_http_start(client, request, last_id)
+  while not (exchange.status or exchange.problem) do
+    scheduler.await(exchange.changed)
+  end
+  return exchange
+end
+
+--- Such as "404 Not Found".
+---@param exchange luastream.Exchange
+---@return string
+function http.status_line(exchange)
+  local reason = exchange.head:match "^%S+ %d+ ([^\r\n]+)"
+  return exchange.status .. (reason and " " .. reason:sub(1, 64) or "")
+end
+
+return http

@@ -1,0 +1,30 @@
+--- A binary heap, in a plain list, of tables that have a number `at`. The least is first.
+local heap = {}
+
+---@param items { at: number }[]
+---@param item { at: number }
+function heap.add(items, item)
+  local place = #items + 1
+  while place > 1 and items[math.floor(place / 2)].at > item.at do
+    items[place], place = items[math.floor(place / 2)], math.floor(place / 2)
+  end
+  items[place] = item
+end
+
+---@generic T
+---@param items T[]
+---@return T first
+function heap.take(items)
+  local first, last, place = items[1], table.remove(items), 1
+  local count = #items
+  while place * 2 <= count do
+    local child = place * 2
+    if child < count and items[child + 1].at < items[child].at then child = child + 1 end
+    if items[child].at >= last.at then break end
+    items[place], place = items[child], child
+  end
+  if count > 0 then items[place] = last end
+  return first
+end
+
+return heap
