@@ -50,6 +50,8 @@ set_target_properties(luastream PROPERTIES ENABLE_EXPORTS ON)
 
 add_executable(empty EXCLUDE_FROM_ALL tools/benchmark/empty.c)
 target_link_libraries(empty PRIVATE -Wl,--no-as-needed PkgConfig::LIBRARIES m)
+add_executable(bare_loop EXCLUDE_FROM_ALL tools/benchmark/bare_loop.c)
+target_link_libraries(bare_loop PRIVATE PkgConfig::LIBRARIES)
 
 if(LUASTREAM_FUZZ)
   foreach(target json_index framers archives)

@@ -4,6 +4,8 @@ local ls = require "luastream"
 
 local workloads = {}
 
+function workloads.copy(events) return events end
+
 function workloads.filter(events)
   return events:filter(function(doc) return doc.request.status >= 400 end)
 end

@@ -1,0 +1,35 @@
+--- The events that most workloads read, and the jobs that are done to them.
+local documents = require "documents"
+local settings = require "settings"
+
+local events = {}
+
+--- The job `edit`, for jq.
+events.EDIT = ".total = .price * .quantity | del(.user.email)"
+
+--- Writes what `wrap(json, id)` returns for each event, and then `ending`, to a shell command.
+function events.pipe_to(command, count, wrap, ending)
+  local pipe = assert(io.popen(command, "w"))
+  documents.events(count, settings.documents, function(json, id) pipe:write(wrap(json, id)) end)
+  pipe:write(ending or "")
+  assert(pipe:close())
+end
+
+local is_written = false
+
+--- The name of a file with one event a line, which is written when it is first asked for.
+function events.file()
+  if not is_written then
+    events.pipe_to("cat >events.ndjson", settings.count, function(json) return json, "\n" end)
+    is_written = true
+  end
+  return "events.ndjson"
+end
+
+--- The command with which luastream does one of the jobs in pipeline.lua.
+function events.luastream(job, input, output, flags)
+  local command = "'%s/build/luastream' %s '%s/tools/benchmark/pipeline.lua' %s '%s' '%s'"
+  return command:format(settings.root, flags or "", settings.root, job, input, output)
+end
+
+return events

@@ -1,0 +1,71 @@
+--- Prints the table of results, each row as soon as it is known.
+local settings = require "settings"
+
+local ROW = "%-12s %9s  %-29s %9s %8s %8s  %-6s  %-13s %8s %7s"
+
+local report = {}
+
+local function print_row(...)
+  print((ROW:format(...):gsub(" +$", "")))
+  io.stdout:flush()
+end
+
+local function seconds(amount) return ("%.3f s"):format(amount) end
+
+local function verdict(met) return met and "met" or "MISSED" end
+
+function report.heading()
+  print(
+    ("%d %s events, medians of %d runs\n"):format(settings.count, settings.documents, settings.runs)
+  )
+  print_row(
+    "workload",
+    "luastream",
+    "against",
+    "its time",
+    "ratio",
+    "target",
+    "",
+    "peer",
+    "its time",
+    "ratio"
+  )
+end
+
+--- How many times faster `ours` is than `other`, and than an optional `peer`, by `clock`.
+--- Each has `cpu` and `wall` seconds; `against` and `peer_name` say who they are.
+function report.race(name, race)
+  local clock, peer = race.clock, race.peer
+  local own, other = race.ours[clock], race.other[clock]
+  print_row(
+    name,
+    seconds(own),
+    ("%s, %s"):format(race.against, clock),
+    seconds(other),
+    ("%.2fx"):format(other / own),
+    race.target .. "x",
+    verdict(other / own >= race.target),
+    race.peer_name or "",
+    peer and seconds(peer[clock]) or "",
+    peer and ("%.1fx"):format(peer[clock] / own) or ""
+  )
+end
+
+--- An amount that may be `most`, or that much above `other` if there is one.
+function report.at_most(name, own, against, other, most, unit)
+  local function show(amount) return ("%.1f %s"):format(amount, unit) end
+  print_row(
+    name,
+    show(own),
+    against,
+    other and show(other) or "",
+    other and ("%+.1f"):format(own - other) or "",
+    (other and "+" or "") .. most .. " " .. unit,
+    verdict(own - (other or 0) <= most),
+    "",
+    "",
+    ""
+  )
+end
+
+return report
