@@ -23,6 +23,7 @@ ffi.cdef [[
   void rd_kafka_topic_partition_list_add_range(spec_partitions *list, const char *topic, int first, int last);
   void rd_kafka_topic_partition_list_destroy(spec_partitions *list);
   int rd_kafka_committed(void *handle, spec_partitions *list, int milliseconds);
+  int rd_kafka_offsets_for_times(void *handle, spec_partitions *list, int milliseconds);
   void *rd_kafka_headers_new(size_t size);
   int rd_kafka_header_add(void *headers, const char *name, ptrdiff_t name_length, const char *value, ptrdiff_t length);
   int rd_kafka_producev(void *handle, ...);
@@ -30,7 +31,7 @@ ffi.cdef [[
 ]]
 
 local C = ffi.C
-local PRODUCER, CONSUMER, COPY = 0, 1, 2
+local PRODUCER, CONSUMER, COPY, LATEST = 0, 1, 2, -1
 local END, TOPIC, PARTITION, VALUE, KEY, FLAGS, TIMESTAMP, HEADERS = 0, 1, 3, 4, 5, 7, 8, 10
 
 local kafka = {}
@@ -144,18 +145,30 @@ function Topic:records()
   return records
 end
 
---- The sum of a group's offsets.
-function Topic:committed(group)
-  return with_client(CONSUMER, { ["group.id"] = group }, function(handle)
+--- Adds up the offsets that `ask` finds for the partitions. Nil if the broker cannot say.
+local function sum_offsets(topic, properties, ask)
+  return with_client(CONSUMER, properties, function(handle)
     local list, sum = C.rd_kafka_topic_partition_list_new(0), 0
-    C.rd_kafka_topic_partition_list_add_range(list, self.name, 0, self.partitions - 1)
-    assert(C.rd_kafka_committed(handle, list, 30000) == 0)
+    C.rd_kafka_topic_partition_list_add_range(list, topic.name, 0, topic.partitions - 1)
+    for i = 0, list.count - 1 do
+      list.elements[i].offset = LATEST
+    end
+    local is_known = ask(handle, list, 30000) == 0
     for i = 0, list.count - 1 do
       sum = sum + math.max(tonumber(list.elements[i].offset), 0)
+      is_known = is_known and list.elements[i].err == 0
     end
     C.rd_kafka_topic_partition_list_destroy(list)
-    return sum
+    return is_known and sum or nil
   end)
 end
+
+--- The sum of a group's offsets.
+function Topic:committed(group)
+  return sum_offsets(self, { ["group.id"] = group }, C.rd_kafka_committed)
+end
+
+--- How many records it has.
+function Topic:size() return sum_offsets(self, {}, C.rd_kafka_offsets_for_times) end
 
 return kafka

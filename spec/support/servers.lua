@@ -19,6 +19,16 @@ end
 
 function servers.crash(names) assert(os.execute("tools/services crash " .. names) == 0) end
 
+local function signal(name, server)
+  local command = 'read -r pid _ <"$LUASTREAM_SERVICES/%s/process" && kill -%s "$pid"'
+  assert(os.execute(command:format(server, name)) == 0)
+end
+
+--- A frozen server keeps its connections, and answers nothing.
+function servers.freeze(server) signal("STOP", server) end
+
+function servers.thaw(server) signal("CONT", server) end
+
 --- A name that no other test has used on these servers.
 function servers.unique(prefix)
   return ("%s-%s"):format(prefix, require "luastream.library.uuid"():sub(1, 8))
