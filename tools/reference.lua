@@ -66,6 +66,7 @@ add "\n## Steps"
 add_steps(steps.transforms)
 add_table("File option", require("luastream.connectors.file_sink").options)
 add_table("Kafka option", require("luastream.connectors.kafka_sink").options)
+add_table("HTTP option", require("luastream.connectors.http_sink").options)
 add "\n## Handlers"
 add_steps(steps.handlers)
 add_table("Kafka option", require("luastream.connectors.kafka_sink").letter_options)
@@ -74,5 +75,7 @@ add_table("Option", require("luastream.settings").fields)
 add "\n### `ls.cache(address, options)`"
 add_table("Option", require("luastream.library.cache").options)
 add "\n### `ls.redis(address, options)`\n\nIt takes the options of `ls.cache`, but for `ttl`."
+add "\n### `ls.http.get(url, options)`, `.post(url, body, options)`, `.request(options)`"
+add_table("Option", require("luastream.library.http").options)
 
 ls.from(lines):to "-"

@@ -7,10 +7,10 @@ describe("a file sink", function()
 
   it("writes strings by its format", function()
     box:write("in", '"read" {"a":1}')
-    local source = 'ls.from("in"):flat_map(function(doc) return { doc } end)'
+    local source = 'ls.from("in"):map(function(doc) return doc == "read" and "made" or doc end)'
     assert.same({ '"read"', '{"a":1}' }, box:lines 'ls.from("in"):to("-")')
-    assert.same({ "read", '{"a":1}' }, box:lines(source .. ':to("-")'))
-    assert.same({ '"read"', '{"a":1}' }, box:lines(source .. ':to("-", { format = "json" })'))
+    assert.same({ "made", '{"a":1}' }, box:lines(source .. ':to("-")'))
+    assert.same({ '"made"', '{"a":1}' }, box:lines(source .. ':to("-", { format = "json" })'))
     assert.same({ "read", '{"a":1}' }, box:lines 'ls.from("in"):to("-", { format = "text" })')
     assert.equal('read{"a":1}', box:run('ls.from("in"):to("-", { format = "bytes" })').out)
   end)

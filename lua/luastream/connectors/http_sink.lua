@@ -277,8 +277,11 @@ function HttpWriter:send_all()
       local entries, ending = self:next_request()
       if entries[1] then self:deliver(entries) end
       for _, parcel in ipairs(ending) do
-        if parcel.done == parcel.batch.count then C.ls_batch_settle(parcel.batch) end
-        if parcel.done < parcel.batch.count then C.ls_batch_abandon(parcel.batch, parcel.done) end
+        if parcel.done == parcel.batch.count then
+          C.ls_batch_settle(parcel.batch)
+        else
+          C.ls_batch_abandon(parcel.batch, parcel.done)
+        end
       end
       self.moved:notify()
     end

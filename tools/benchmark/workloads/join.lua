@@ -34,7 +34,7 @@ local WRITE_EXPECTED = [[
   test -s expected.ndjson && jq -cS . expected.ndjson >expected-sorted.ndjson]]
 
 local function ours(url)
-  local command = "env -u KAFKA_BROKERS -u COMMENTS_RETRY CACHE=%s ARTICLES=/dev/null"
+  local command = "env -u COMMENTS_RETRY CACHE=%s ARTICLES=/dev/null"
     .. " COMMENTS=comments.ndjson COMMENTS_HYDRATED=out.ndjson"
     .. " ARTICLES_FAILED=dead.ndjson COMMENTS_FAILED=dead.ndjson"
     .. " '%s/build/luastream' '%s/pipelines/hydrate.lua'"
