@@ -1,4 +1,5 @@
 local files = require "luastream.connectors.files"
+local serve = require "http"
 local servers = require "servers"
 
 --- The fenced blocks of a page, as { kind, text }.
@@ -22,7 +23,14 @@ local function split_transcript(text)
 end
 
 --- Starts the servers that an example needs, and gives it topics and keys of its own.
-local function prepared(text)
+local function prepared(box, text)
+  if text:find "HTTP_URL" then
+    local server = serve(
+      box,
+      "return { body = { method = request.method, target = request.target, body = request.body } }"
+    )
+    return (text:gsub('ls.env%("HTTP_URL"%)', ("%q"):format(server.url)))
+  end
   if not text:find "KAFKA_" and not text:find "REDIS_" then return text end
   servers.start "kafka redis"
   return (text:gsub("demo", servers.unique "demo"))
@@ -39,7 +47,7 @@ describe("the manual", function()
       local name = ("%s, block %d, does what it shows"):format(page, number)
       if block.kind == "lua" then
         it(name, function()
-          box:write("example.lua", prepared(block.text))
+          box:write("example.lua", prepared(box, block.text))
           assert.same(
             { kind = "output", text = box:output "luastream example.lua" },
             blocks[number + 1]
@@ -47,7 +55,7 @@ describe("the manual", function()
         end)
       elseif block.kind == "console" then
         it(name, function()
-          local commands, output = split_transcript(prepared(block.text))
+          local commands, output = split_transcript(prepared(box, block.text))
           assert.same({ status = 0, out = output, err = "" }, box:shell(commands))
         end)
       else

@@ -158,6 +158,7 @@ for _, sink in ipairs(connectors.sinks) do
   pairings[#pairings + 1] = {
     name = "the sink " .. sink.name,
     server = sink.server,
+    crashes = sink.crashes,
     source = connectors.source "files",
     resumable = connectors.source(sink.replaces and "files" or "Kafka"),
     sink = sink,
@@ -230,7 +231,7 @@ describe("conformance #integration:", function()
   it("each connector with a server waits out its crash, says so once, and loses nothing", function()
     local trials, names = {}, {}
     for _, pairing in ipairs(pairings) do
-      if pairing.server then
+      if pairing.server or pairing.crashes then
         trials[pairing.name] = Trial.new(box, pairing.source, pairing.sink, LARGE):run_to_gate()
         names[#names + 1] = pairing.server
       end
@@ -238,6 +239,7 @@ describe("conformance #integration:", function()
     local crashed = table.concat(names, " ")
     servers.crash(crashed)
     for _, trial in pairs(trials) do
+      if trial.output.own_server then trial.output.own_server:crash() end
       trial:open_gate()
     end
     for _, trial in pairs(trials) do
@@ -245,6 +247,7 @@ describe("conformance #integration:", function()
     end
     for _, trial in pairs(trials) do
       trial.log_while_down = trial.process:log()
+      if trial.output.own_server then trial.output.own_server:start() end
     end
     servers.start(crashed)
 

@@ -156,6 +156,58 @@ describe("delivery from Kafka #integration", function()
     assert.same({ 0, 10005 }, { process:stop(), from:committed "g" })
   end)
 
+  for shape, steps in pairs {
+    ["lists"] = ":batch({ count = 10 }):throttle(50):flat_map(function(list) return list end)",
+    ["two branches"] = ':to("other") s:throttle(500)',
+    ["a retry queue"] = ":filter(function(doc, msg) return assert(doc.n % 2 < msg.attempt) end):retry({ queue = QUEUE }):throttle(500)",
+  } do
+    it("repeats nothing after SIGTERM behind " .. shape, function()
+      local from = kafka.topic():send_numbered(1, 1500)
+      local script = ('local QUEUE, s = "%s", ls.from("%s%s") s%s:to("out")'):format(
+        kafka.topic(),
+        from,
+        QUICK,
+        steps
+      )
+      local process = box:start(script)
+      box.eventually(function() return count "out" > 200 end)
+      assert.equal(0, process:stop())
+      box:lines(script, "--until-end")
+      assert.equal("1500\n1500\n", box:output "wc -l <out; sort -u out | wc -l")
+      assert.equal(shape == "two branches" and 1500 or 0, count "other")
+    end)
+  end
+
+  it("commits often behind a slow step", function()
+    local from = kafka.topic():send_numbered(1, 3000)
+    start('ls.from("%s%s"):throttle(50):to("out")', from, QUICK)
+    box.eventually(function() return count "out" > 150 end)
+    assert.is_true(from:committed "g" > 75)
+  end)
+
+  it("commits the lists that take has let through", function()
+    local from = kafka.topic():send { "1", "2", "3", "4", "5", "6" }
+    for _, expected in ipairs { "[1,2]", "[3,4]" } do
+      assert.same(
+        { expected },
+        lines('ls.from("%s?group=g"):batch({ count = 2 }):take(1):to("-")', from)
+      )
+    end
+  end)
+
+  it("fails no message whose chosen topic cannot be made during an outage", function()
+    local topic = kafka.named(servers.unique "new")
+    servers.crash "kafka"
+    local process = start(
+      'ls.from({ 1 }):to("kafka://%s?rdkafka.topic.metadata.propagation.max.ms=100", { topic = function() return "%s" end }):dead_letter("dead")',
+      os.getenv "KAFKA_BROKERS",
+      topic.name
+    )
+    process:await_log "waiting for"
+    servers.start "kafka"
+    assert.same({ 0, "", { "1" } }, { process:await(), box:read "dead", topic:values() })
+  end)
+
   describe("through a retry queue", function()
     local FAILING = [[:map(function(doc, msg)
       if msg.attempt < doc.n then return msg:reject "not yet" end
@@ -229,6 +281,29 @@ describe("delivery from Kafka #integration", function()
         { '[3,3,"k",7,5,9,[]]' },
         lines('ls.from({})%s:retry({ queue = "%s" }):to("-")', FAILING, queue)
       )
+    end)
+
+    it("finds a message's own steps after the script's merge was reordered", function()
+      local a, b, queue = kafka.topic():send { "1" }, kafka.topic():send { "2" }, kafka.topic()
+      local script = [[local function via(address, name)
+          return ls.from(address .. "?group=g"):map(function(n) return assert(%s) and name .. n end)
+        end
+        local a, b = via("%s", "a"), via("%s", "b")
+        ls.merge(%s):retry({ attempts = 9, delay = 2, queue = "%s" }):to("-")]]
+      local process = start(script, false, a, b, "a, b", queue)
+      box.eventually(function() return #queue:values() >= 2 end)
+      assert.equal(0, process:stop())
+      local results = lines(script, true, a, b, "b, a", queue)
+      table.sort(results)
+      assert.same({ "a1", "b2" }, results)
+    end)
+
+    it("keeps dedupe's twin out while the first is queued", function()
+      local script = [[ls.from({ 1, 2 }):dedupe(ls.cache "memory:", function() return "k" end)%s
+        :filter(function(n, msg) return assert(n == 2 or msg.attempt > 1) end):retry({ queue = "%s" }):to("-")]]
+      for _, between in ipairs { "", ':catch("log")' } do
+        assert.equal(1, #lines(script, between, kafka.topic()))
+      end
     end)
 
     it(

@@ -1,5 +1,6 @@
 local cjson = require "cjson"
 local kafka = require "kafka"
+local serve = require "http"
 local servers = require "servers"
 
 describe("the examples on Kafka #integration", function()
@@ -86,6 +87,72 @@ describe("the examples on Kafka #integration", function()
       end
     )
   end
+
+  it("enrich.lua calls for many customers at once, each in order, and scores in bulk", function()
+    local topics, orders = copy("enrich", "orders orders_enriched orders_failed"), {}
+    for id = 1, 300 do
+      local order = ('{"id":%d,"customer":"c %d","amount":%d}'):format(
+        id,
+        id % 20,
+        id == 7 and 0 or 10
+      )
+      orders[id] = { value = order, partition = id % 4 }
+    end
+    topics.orders:send(orders)
+    local server = serve(
+      box,
+      [[if request.method == "GET" then
+        return { status = number == 5 and 500 or 200, delay = 0.02, body = { account = request.path:match "%%20(%d+)", discount = 0.5 } }
+      end
+      for i, order in ipairs(doc) do doc[i] = order.id ~= 9 and order.id * 2 or cjson.null end
+      return { body = doc }]]
+    )
+    box:output(("SERVICE_URL=%s luastream --until-end enrich.lua"):format(server))
+    local records, last = topics.orders_enriched:records(), {}
+    for _, record in ipairs(records) do
+      local order = cjson.decode(record.payload)
+      assert.same(
+        { tostring(order.id % 20), 5, order.id * 2, "number" },
+        { record.key, order.total, order.score, type(order.signature) }
+      )
+      assert.is_true(order.id > (last[record.key] or 0))
+      last[record.key] = order.id
+    end
+    assert.same({ 298, 1 }, { #records, #topics.orders_failed:values() })
+    assert.equal(9, cjson.decode(cjson.decode(topics.orders_failed:values()[1]).record).id)
+    assert.is_true(server:most_at_once() > 4 and #server:requests() < 400)
+  end)
+
+  it("webhooks.lua calls one at a time, goes on after an error, and sends digests", function()
+    local suffix = servers.unique ""
+    local text = box:read(box.root .. "/pipelines/webhooks.lua")
+    box:write("webhooks.lua", (text:gsub("/events", "%0" .. suffix)))
+    local events, records = kafka.named("events" .. suffix), {}
+    for n = 1, 12 do
+      records[n] = { value = ('{"n":%d,"tenant":"a&b"}'):format(n), partition = 0 }
+    end
+    events:send(records)
+    local server = serve(
+      box,
+      [[if request.path == "/digests" then return { body = { "digest of " .. #doc } } end
+      io.open("hooks", "a"):write(doc.n, " ") collectgarbage()
+      state.failed = state.failed or doc.n == 4 and number
+      return { status = state.failed == number and 500 or 200 }]]
+    )
+    local process =
+      box:spawn(("env SERVICE_URL=%s RESTART=0.1 luastream webhooks.lua"):format(server))
+    box.eventually(
+      function() return events:committed "hooks" == 12 and events:committed "digests" == 12 end
+    )
+    assert.same({ 0, "1 2 3 4 4 5 6 7 8 9 10 11 12 " }, { process:stop(), box:read "hooks" })
+    local digested = 0
+    for count in process:output():gmatch "digest of (%d+)" do
+      assert.is_true(tonumber(count) <= 10)
+      digested = digested + count
+    end
+    assert.equal(12, digested)
+    assert.matches("/hooks?tenant=a%26b", table.concat(server:each "target"), nil, true)
+  end)
 
   it("dead_letters.lua doubles what it can, and replay.lua sends the rest again", function()
     local topics, suffix = copy("dead_letters", "numbers doubled failed_record_topic")

@@ -97,6 +97,12 @@ describe("Redis #integration", function()
     assert.equal("0\n", cli "dbsize")
   end)
 
+  it("shares one connection among calls of ls.redis in a step", function()
+    local ids =
+      box:lines 'ls.from({ 1, 2 }):map(function() return ls.redis(ls.env "REDIS_URL"):call("CLIENT", "ID") end):to("-")'
+    assert.same({ ids[1], ids[1] }, ids)
+  end)
+
   it("fails a message whose cached value is not JSON", function()
     cli "set k plain"
     box:lines(

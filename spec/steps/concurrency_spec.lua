@@ -65,6 +65,16 @@ describe("concurrency", function()
     end)
   end
 
+  it(
+    "does not hold earlier messages back for a retry",
+    function()
+      assert.equal(
+        "0 36",
+        simulate 'ls.from({ 1, 2 }):filter(function(n, msg) return assert(n <= msg.attempt) end):retry({ delay = "1h" }):map(elapsed):to("-")'
+      )
+    end
+  )
+
   it("delivers all before a failure that no handler takes, and starts nothing after it", function()
     local result = box:run(SIMULATED .. [[ls.from(upto(100)):map(function(n)
       assert(n <= 4 or not print "too far") ls.sleep(n == 3 and 1 or 100) assert(n ~= 3) return n

@@ -1,6 +1,7 @@
 --- The sources and sinks that spec/integration/conformance_spec.lua runs. A new connector adds one
 --- fixture here, and gets every scenario that its abilities allow.
 local kafka = require "kafka"
+local serve = require "http"
 local servers = require "servers"
 
 --- What a source is to give: messages 1 to `count`. Those of one lane must stay in order.
@@ -28,6 +29,7 @@ local servers = require "servers"
 ---@field name string
 ---@field open fun(box: table): spec.Output
 ---@field server string? for tools/services
+---@field crashes boolean? it has a server of its own instead
 ---@field replaces boolean? it shows nothing before a clean end
 ---@field stalls boolean? its reader can hold it up
 
@@ -37,6 +39,7 @@ local servers = require "servers"
 ---@field lines fun(): string[] all that has arrived, once no run is left
 ---@field stall function? if it stalls
 ---@field resume function? if it stalls
+---@field own_server { crash: function, start: function }? if it crashes
 
 local function quoted(text) return ("%q"):format(text) end
 
@@ -193,6 +196,22 @@ local sinks = {
         lines = function() return topic:values() end,
         stall = function() servers.freeze "kafka" end,
         resume = function() servers.thaw "kafka" end,
+      }
+    end,
+  },
+  {
+    name = "HTTP",
+    crashes = true,
+    stalls = true,
+    open = function(box)
+      local server = serve(box)
+      return {
+        code = quoted(server.url)
+          .. ', { format = "lines", batch = { count = 200, period = "10ms" } }',
+        lines = function() return box.split(table.concat(server:each "body")) end,
+        stall = function() server.process:signal "STOP" end,
+        resume = function() server.process:signal "CONT" end,
+        own_server = server,
       }
     end,
   },

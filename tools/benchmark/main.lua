@@ -8,6 +8,7 @@ local FAMILIES = {
   require "workloads.files",
   require "workloads.kafka",
   require "workloads.join",
+  require "workloads.http",
 }
 
 local workloads, all = {}, {}

@@ -51,6 +51,23 @@ function report.race(name, race)
   )
 end
 
+--- A rate as a share of the most that is possible.
+function report.share(name, own, against, most, target)
+  local function show(amount) return ("%.0f/s"):format(amount) end
+  print_row(
+    name,
+    show(own),
+    against,
+    show(most),
+    ("%.0f%%"):format(own / most * 100),
+    target .. "%",
+    verdict(own / most * 100 >= target),
+    "",
+    "",
+    ""
+  )
+end
+
 --- An amount that may be `most`, or that much above `other` if there is one.
 function report.at_most(name, own, against, other, most, unit)
   local function show(amount) return ("%.1f %s"):format(amount, unit) end

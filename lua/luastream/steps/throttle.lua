@@ -68,17 +68,31 @@ end
 ---@param job luastream.Job
 ---@param stage luastream.Stage
 ---@param rates luastream.Rates
----@param emit luastream.Emit
+---@param below luastream.Emit
 ---@return luastream.Emit
-local function unordered(job, stage, rates, emit)
+local function unordered(job, stage, rates, below)
+  -- The timer emits too, and stages take a lane's batches one at a time.
+  local lock = scheduler.lock()
+  local function emit(batch)
+    lock:acquire()
+    below(batch)
+    lock:release()
+  end
   local waiting, changed, is_timing = {}, scheduler.condition(), false
+  ---@type table<any, table> by key: its newest message that has not left, which none may pass
+  local newest = {}
+  local function release(leave)
+    local first = heap.take(waiting)
+    leave(first.batch)
+    if newest[first.name] == first then newest[first.name] = nil end
+  end
   local function keep_time()
     while waiting[1] do
       local left = waiting[1].at - C.ls_clock()
       if job:gives_up(stage, waiting[1].batch) then
-        job:discard(stage, heap.take(waiting).batch)
+        release(function(batch) job:discard(stage, batch) end)
       elseif left <= 0 then
-        emit(heap.take(waiting).batch)
+        release(emit)
       else
         scheduler.sleep(math.min(left, LONGEST_NAP, rates.interval / 2))
       end
@@ -95,18 +109,16 @@ local function unordered(job, stage, rates, emit)
   end
   return fused_stage.noting(job, stage, pass_marker, function(batch, names)
     local now, position = C.ls_clock(), -1
-    -- A key whose message is late, behind a slow stage, must not pass that message.
-    local passing = is_timing and waiting[1] and math.min(waiting[1].at, now) or now
-    batches.pass_on(
-      emit,
-      batches.map(batch, function(out, record)
-        position = position + 1
-        local turn = record.failure == nil and rates:reserve(names[position] or NO_KEY, now)
-          or -math.huge
-        if turn <= passing then return C.ls_batch_add(out, record) end
-        heap.add(waiting, { at = turn, batch = batches.slice(batch, position, position + 1) })
-      end)
-    )
+    local passing = batches.map(batch, function(out, record)
+      position = position + 1
+      local name = names[position] or NO_KEY
+      local turn = record.failure == nil and rates:reserve(name, now)
+      if not turn or (turn <= now and not newest[name]) then return C.ls_batch_add(out, record) end
+      newest[name] =
+        { at = turn, name = name, batch = batches.slice(batch, position, position + 1) }
+      heap.add(waiting, newest[name])
+    end)
+    batches.pass_on(emit, passing)
     if waiting[1] and not is_timing then
       is_timing = true
       scheduler.spawn(keep_time)

@@ -1,0 +1,52 @@
+--- Events enriched by a service that takes 20 ms, with 256 calls at once. A rate is that of the
+--- whole process, and the service shares the machine.
+local documents = require "documents"
+local measure = require "measure"
+local process = require "process"
+local report = require "report"
+local settings = require "settings"
+
+local DELAY, CONCURRENCY = 0.02, 256
+
+local SERVICE = [[return function(request)
+  return { delay = %s, body = '{"id":"' .. request.path:sub(8) .. '","tier":"gold"}' }
+end]]
+
+local PIPELINE = [[local ls = require "luastream"
+ls.from("calls.ndjson"):map(function(doc)
+  doc.account = ls.http.get(arg[1] .. "/users/" .. doc.user.id):json()
+  return doc
+end, { concurrency = %d }):to("out.ndjson")]]
+
+local CHECK =
+  [[jq -c '.account = {id: (.user.id | tostring), tier: "gold"}' calls.ndjson >expected.ndjson &&
+  test -s expected.ndjson && jq -c . out.ndjson | cmp - expected.ndjson]]
+
+local function write(path, text)
+  local file = assert(io.open(path, "w"))
+  assert(file:write(text))
+  file:close()
+end
+
+local function http(name)
+  local count, lines = math.ceil(settings.count * 0.2), {}
+  documents.events(count, settings.documents, function(json) lines[#lines + 1] = json .. "\n" end)
+  write("calls.ndjson", table.concat(lines))
+  write("service.lua", SERVICE:format(DELAY))
+  write("calls.lua", PIPELINE:format(CONCURRENCY))
+  os.remove "port.txt"
+  local service = process.start(
+    ("luajit '%s/tools/servers/http.lua' service.lua >port.txt"):format(settings.root)
+  )
+  process.run "timeout 10 sh -c 'until test -s port.txt; do sleep 0.01; done'"
+
+  local ours = ("'%s/build/luastream' calls.lua http://127.0.0.1:$(cat port.txt)"):format(
+    settings.root
+  )
+  process.run(ours .. " && " .. CHECK)
+  local times = measure.commands({ ours = ours }, function() os.remove "out.ndjson" end)
+  service:stop()
+  report.share(name, count / times.ours.wall, "256 calls every 20 ms", CONCURRENCY / DELAY, 85)
+end
+
+return { { "http", http } }
