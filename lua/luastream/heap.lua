@@ -11,9 +11,8 @@ function heap.add(items, item)
   items[place] = item
 end
 
----@generic T
----@param items T[]
----@return T first
+---@param items { at: number }[]
+---@return any first
 function heap.take(items)
   local first, last, place = items[1], table.remove(items), 1
   local count = #items

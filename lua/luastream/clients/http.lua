@@ -11,7 +11,7 @@ local C = core.C
 
 local USER_AGENT = "User-Agent: luastream/" .. require "luastream.version" .. "\0"
 
----@class luastream.Exchange
+---@class luastream.HttpRequest
 ---@field method string
 ---@field url string
 ---@field headers string as `http.header_lines` makes them
@@ -19,7 +19,9 @@ local USER_AGENT = "User-Agent: luastream/" .. require "luastream.version" .. "\
 ---@field timeout number
 ---@field max_reply number
 ---@field ca_file string?
---- Then, one of:
+
+--- A request, and what came of it.
+---@class luastream.Exchange: luastream.HttpRequest
 ---@field problem string? why there is no reply
 ---@field is_untrusted boolean?
 ---@field status integer?
@@ -191,9 +193,10 @@ local function take_reply(event)
 end
 
 --- Waits for the reply, and fills it in.
----@param exchange luastream.Exchange
+---@param asked luastream.HttpRequest
 ---@return luastream.Exchange
-function http.perform(exchange)
+function http.perform(asked)
+  local exchange = asked --[[@as luastream.Exchange]]
   client, last_id = client or C.ls_http_new(scheduler.listen(take_reply)), last_id % 2 ^ 31 + 1
   request.method, request.url, request.ca_file = exchange.method, exchange.url, exchange.ca_file
   request.headers.data, request.headers.length = exchange.headers, #exchange.headers

@@ -123,7 +123,7 @@ function HttpWriter:headers_for(record)
 end
 
 ---@param entries luastream.Entry[]
----@return luastream.Exchange
+---@return luastream.HttpRequest
 function HttpWriter:request_for(entries)
   local given, texts = self.endpoint.options, {}
   local record = entries[1].parcel.batch.records + entries[1].position

@@ -139,7 +139,7 @@ function Stage:emit_piece(lane)
   local first = self:retire(lane)
   if not first then return end
   local piece, notes, consumed =
-    first.out, { [0] = first.note, all = { first.note } }, first.consumed
+    first.out, { [0] = first.note, all = { first.note } }, first.consumed or 0
   while not first.holds_key and piece.count < MOST_IN_A_PIECE do
     local turn = lane.leaving:oldest()
     if not (turn and turn.done and turn.out and turn.intake == first.intake) or turn.holds_key then

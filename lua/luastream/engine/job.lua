@@ -17,7 +17,7 @@ local LONGEST_GRACE = 9
 ---@class luastream.Job
 ---@field stages luastream.Stage[]
 ---@field pool luastream.Pool? with more than one thread
----@field own_pools table<integer, luastream.Pool> of blocking stages, by number
+---@field own_pools table<any, luastream.Pool> of blocking stages, by number
 ---@field writers table<luastream.Node, luastream.Writer>
 ---@field open_ends integer pipelines that have not ended
 ---@field draining number? since when

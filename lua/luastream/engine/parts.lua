@@ -92,7 +92,7 @@ end
 ---@param result any
 ---@return string? problem
 return function(run, role, doc, result)
-  local cursor, rejected, before = run.cursor, run.rejected_parts, {}
+  local cursor, rejected, before = run.cursor, assert(run.rejected_parts), {}
   local parts, first = message.parts_of(cursor.envelope), cursor.out.count
   run.rejected_parts = nil
   local problem = run.changes and message.commit(run) or nil

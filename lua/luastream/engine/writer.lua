@@ -47,7 +47,7 @@ function Writer.new(formatter, on_failure)
   return self
 end
 
----@protected
+--- Takes over what the server has refused.
 ---@param batch luastream.Batch
 function Writer:take_refusal(batch)
   scheduler.spawn(function()

@@ -43,12 +43,12 @@ function Loop.new(operations, full_tables, skims)
   end
   local chunk = assert(loadstring(source, "=luastream.loop"))
   local function instantiate() return chunk(runtime, operations, emit) end
-  return Loop.fork {
+  return setmetatable({
     instantiate = instantiate,
     fields = fields,
     layout = layout,
     skims = skims or false,
-  }
+  }, Loop):fork()
 end
 
 --- Another loop of the same code, which may run while this one waits.

@@ -106,7 +106,7 @@ return {
   },
   options = schema.join({ common.when_option }, steps.call_options),
   handler = true,
-  loop = function(stage) return Catcher.fork { stage = stage } end,
+  loop = function(stage) return setmetatable({ stage = stage }, Catcher):fork() end,
   build = function(stage, job)
     local node, catcher = assert(stage.node), stage.loop --[[@as luastream.Catcher]]
 
