@@ -147,6 +147,7 @@ typedef struct {
   uint32_t attempt;
   uint32_t retried_by; /* the retry that last ran it, and how many tries it has had there */
   uint32_t tries;
+  uint32_t caught_by;  /* a catch below its sink made it, so only later handlers may take it */
   uint32_t retry_slot; /* where a retry puts what comes of this message */
   uint32_t passed;     /* a retried message has come through the steps before this one */
   uint32_t rail;       /* of a list, from 1; else 0 */

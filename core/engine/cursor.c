@@ -46,6 +46,13 @@ void ls_cursor_commit(ls_cursor *cursor, int kind) {
   result->gathered = false;
 }
 
+/* Gives a copy of the current record what the steps have changed beside its value. */
+static void adopt_envelope(ls_cursor *cursor, ls_record *copy) {
+  if (cursor->envelope == copy->envelope) return;
+  copy->envelope = cursor->envelope;
+  copy->origin = origin_of(ls_cursor_of(cursor));
+}
+
 void ls_cursor_keep(ls_cursor *cursor) {
   ls_cursor_body *body = ls_cursor_of(cursor);
   if (LS_UNLIKELY(
@@ -56,15 +63,11 @@ void ls_cursor_keep(ls_cursor *cursor) {
     ls_cursor_commit(cursor, LS_JSON);
     return;
   }
-  ls_record *result = ls_batch_add(cursor->out, &cursor->record);
-  if (cursor->envelope != result->envelope) {
-    result->envelope = cursor->envelope;
-    result->origin = origin_of(body);
-  }
+  adopt_envelope(cursor, ls_batch_add(cursor->out, &cursor->record));
 }
 
 void ls_cursor_fail(ls_cursor *cursor, const ls_failure *failure) {
-  ls_batch_add_failure(cursor->out, &cursor->record, failure);
+  adopt_envelope(cursor, ls_batch_add_failure(cursor->out, &cursor->record, failure));
 }
 
 /* ---- Moving ---- */

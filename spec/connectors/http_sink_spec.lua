@@ -64,6 +64,27 @@ describe("the HTTP sink", function()
     assert.equal(("POST %s: status 400 Bad Request"):format(server), letters[1].error)
   end)
 
+  it(
+    "keeps the place of what a retry or a catch makes of a refusal, and passes on what is refused again",
+    function()
+      local server = serve(
+        box,
+        "return { status = doc < 0 and 422 or 200, body = doc < 0 and 'too small' or nil }"
+      )
+      local script =
+        [[ls.from({ 1, -2, -3, -4, 5 }):map(function(n, msg) return n == -2 and msg.attempt > 1 and 2 or n end)
+      :to("%s"):retry({ attempts = 2, delay = 0.05 }):catch(function(_, n) return n == -3 and 3 or -40 end)]]
+      box:lines(script:format(server) .. ':dead_letter("dead")')
+      assert.equal("1 -2 2 -3 -3 3 -4 -4 -40 5", table.concat(server:each "body", " "))
+      local letters = box:documents "dead"
+      assert.same(
+        { 1, "-4", "too small" },
+        { #letters, letters[1].record, letters[1].error:match "too small" }
+      )
+      assert.equal(1, box:run(script:format(server)).status)
+    end
+  )
+
   it("stops at a refusal that no handler takes", function()
     local server = serve(box, "return { status = doc == 2 and 415 or 204 }")
     local result = box:run(('ls.from({ 1, 2, 3 }):to("%s")'):format(server))

@@ -158,6 +158,7 @@ describe("delivery from Kafka #integration", function()
 
   for shape, steps in pairs {
     ["lists"] = ":batch({ count = 10 }):throttle(50):flat_map(function(list) return list end)",
+    ["keys of different speeds"] = ":key_by(function(doc) return doc.n % 7 end):filter(function(doc) ls.sleep(doc.n % 7 == 0 and 0.01 or 0.002) return true end, { concurrency = 4, ordered = false })",
     ["two branches"] = ':to("other") s:throttle(500)',
     ["a retry queue"] = ":filter(function(doc, msg) return assert(doc.n % 2 < msg.attempt) end):retry({ queue = QUEUE }):throttle(500)",
   } do

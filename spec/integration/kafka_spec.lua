@@ -199,6 +199,17 @@ describe("Kafka #integration", function()
       assert.same({ "0500 sink 2", "1500 sink 2", "2000 sink 2", "2500 sink 2" }, sorted(failed))
     end)
 
+    it("that a catch has made go to the next handler when they are refused too", function()
+      for run, replacement in ipairs { "ls.null", '"no key"' } do
+        lines(
+          'ls.from({ 1 }):to("%s"):catch(function() return %s end):dead_letter("dead")',
+          kafka.topic(1, { ["cleanup.policy"] = "compact" }),
+          replacement
+        )
+        assert.same({ run, "1" }, { #box:documents "dead", box:documents("dead")[run].record })
+      end
+    end)
+
     it(
       "stop the commit at themselves when the broker refuses them and no handler follows",
       function()

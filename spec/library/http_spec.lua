@@ -64,7 +64,7 @@ describe("ls.http", function()
     )
     for call, cause in pairs {
       ['url, { headers = { A = "1\\r\\nB: 2" } }'] = "holds a line break",
-      ['url, { headers = { ["A: 1\\r\\nB"] = "2" } }'] = "cannot be a header's name",
+      ['url, { headers = { ["A: 1\\r\\nB"] = "2" } }'] = 'that begins "A" has a name',
       ['url .. "/a b"'] = "holds a space",
       ['"file:///dev/null"'] = "must begin with http",
       ["url, { timeuot = 1 }"] = 'did you mean "timeout"',

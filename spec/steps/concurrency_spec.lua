@@ -65,6 +65,41 @@ describe("concurrency", function()
     end)
   end
 
+  for _, steps in ipairs {
+    ":filter(function() ls.sleep(1) return true end, { concurrency = 2, ordered = false })",
+    ":batch({ count = 9, rails = 2 }):flat_map(function(list) return list end)",
+    ":throttle(1, { key = function() return 1 end, ordered = false })",
+  } do
+    it("keeps the order of a key whose message fails above " .. steps, function()
+      local failing =
+        'ls.from(upto(4)):key_by(function() return "a" end):filter(function(n, msg) return assert(n ~= 3 or msg.attempt > 1) end)'
+      assert.equal("1 2 3 4", simulate(failing .. steps .. ':retry({}):to("-")'))
+    end)
+  end
+
+  it(
+    "lets other keys pass a retry with ordered = false",
+    function()
+      assert.equal(
+        "2 4 1 3",
+        simulate [[ls.from(upto(4)):key_by(function(n) return n % 2 end)
+      :filter(function(n, msg) return assert(n > 1 or msg.attempt > 1) end, { concurrency = 2, ordered = false })
+      :retry({ delay = 100 }):to("-")]]
+      )
+    end
+  )
+
+  it(
+    "delivers what came before a failure that no handler takes, with ordered = false too",
+    function()
+      local result = box:run(
+        SIMULATED
+          .. 'ls.from(upto(3)):map(function(n) assert(n < 3) ls.sleep(n) return n end, { concurrency = 3, ordered = false }):to("-")'
+      )
+      assert.same({ 1, "1\n2\n" }, { result.status, result.out })
+    end
+  )
+
   it(
     "does not hold earlier messages back for a retry",
     function()
@@ -154,6 +189,8 @@ describe("concurrency", function()
       ["flat_map(function(list, msg) REJECT return { 10, 20, 30 } end)"] = "10 30",
       ["flat_map(function(list, msg) REJECT return { list[3], list[2] } end)"] = '{"n":3}',
       ["map(function(list, msg) REJECT list[1].n = 0 return list end)"] = '[{"n":0},{"n":3}]',
+      ["map(function(list, msg) REJECT return { docs = list } end)"] = '{"docs":[{"n":1},{"n":3}]}',
+      ["map(function(l) return { l[3], l[1], l[2] } end):flat_map(function(l, msg) msg.parts[3]:reject 'no' return l end)"] = '{"n":3} {"n":1}',
       ["filter(function(list, msg) REJECT return true end):flat_map(function(l, msg) return { #l, #msg.parts } end)"] = "2 2",
     } do
       it("is rejected alone in " .. step, function()

@@ -77,7 +77,10 @@ local function each_pair(what, values, visit)
       error(("%s: %q must be text, a number or a list of those"):format(what, name:sub(1, 64)), 0)
     end
     for i = 1, #list do
-      local text = key.text(list[i])
+      local is_plain, text = pcall(key.text, list[i])
+      if not is_plain then
+        error(("%s: %q must be text or a number"):format(what, name:sub(1, 64)), 0)
+      end
       if text then visit(name, text) end
     end
   end
@@ -139,8 +142,13 @@ function http.header_lines(headers, content_type)
   local given = {}
   lines:reset()
   each_pair("headers", headers or {}, function(name, value)
-    if not http.is_header_name(name) then
-      error(('"%s" cannot be a header\'s name'):format((name:sub(1, 64):gsub("%c", PERCENT))), 0)
+    if not http.is_header_name(name) then -- the rest may be a value, and secret
+      error(
+        ('the header that begins "%s" has a name that HTTP cannot carry'):format(
+          name:match "^[%w-]*"
+        ),
+        0
+      )
     end
     if value:find "[%z\1-\8\10-\31\127]" then
       error(

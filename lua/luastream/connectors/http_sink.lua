@@ -20,7 +20,7 @@ local REFUSALS = { [400] = true, [413] = true, [415] = true, [422] = true }
 --- They are about one connection or one body, so a message's own would be wrong here.
 local NOT_PASSED_ON = {}
 for name in
-  ("host connection keep-alive te trailer upgrade expect transfer-encoding content-length content-encoding content-type accept-encoding proxy-authorization authorization cookie"):gmatch "%S+"
+  ("host connection keep-alive te trailer upgrade expect transfer-encoding content-length content-encoding content-type accept-encoding proxy-authorization authorization cookie x-http-method-override"):gmatch "%S+"
 do
   NOT_PASSED_ON[name] = true
 end
@@ -33,8 +33,12 @@ local options = schema.join(client.options, {
   ),
   schema.choice("format", {
     values = { "json", "lines" },
-    doc = "by default a string that a step made is sent as text, and a batch as a JSON list; `lines` sends it as lines of JSON",
+    doc = "by default a string that a step made is sent as text, and a batch as a JSON list; `lines` sends lines, as a file would have them",
   }),
+  schema.boolean(
+    "message_headers",
+    { default = true, doc = "whether a lone message's headers are sent with it" }
+  ),
   schema.group("batch", {
     schema.count(
       "count",
@@ -88,12 +92,35 @@ function http_sink.check() end
 ---@field count integer such records
 ---@field bytes number
 ---@field hurried integer how many of them must not wait for more
+---@field awaited integer refusals that the handlers have
+---@field handled luastream.Parcel[] what they have made of those
 ---@field moved luastream.Condition
 ---@field is_sending boolean?
 ---@field has_worked boolean?
 ---@field has_stopped boolean? it sends nothing more
 local HttpWriter = setmetatable({}, Writer)
 HttpWriter.__index = HttpWriter
+
+---@param parcel luastream.Parcel
+local function conclude(parcel)
+  if parcel.done == parcel.batch.count then return C.ls_batch_settle(parcel.batch) end
+  C.ls_batch_abandon(parcel.batch, parcel.done)
+end
+
+---@param parcel luastream.Parcel
+---@param position integer
+---@return luastream.Entry
+function HttpWriter:entry_at(parcel, position)
+  local record, format = parcel.batch.records + position, self.endpoint.options.format
+  local text = ffi.string(record.data, record.length)
+  local is_quoted = record.kind == C.LS_TEXT
+    and (format == "json" or (self.is_batching and not format))
+  return {
+    parcel = parcel,
+    position = position,
+    text = is_quoted and assert(codec.encode(text)) or text,
+  }
+end
 
 -- Requests ----------------------------------------------------------------------------------------
 
@@ -102,7 +129,13 @@ HttpWriter.__index = HttpWriter
 ---@return table?
 function HttpWriter:headers_for(record)
   local own = self.endpoint.options.headers
-  if self.is_batching or record.envelope.headers.length == 0 then return own end
+  if
+    self.is_batching
+    or not self.endpoint.options.message_headers
+    or record.envelope.headers.length == 0
+  then
+    return own
+  end
   local headers, taken = {}, {}
   for name, value in pairs(own or {}) do
     headers[name], taken[name:lower()] = value, true
@@ -200,13 +233,40 @@ function HttpWriter:refuse(entry, exchange)
     self.endpoint.label,
     client.status_line(exchange)
   )
+  if exchange.content:find "%S" then
+    reason = reason .. ": " .. exchange.content:sub(1, 200):gsub("%s+", " ")
+  end
   local refused = C.ls_batch_derive(batch)
   local draft =
     failures.draft(C.LS_REFUSED, 0, exchange.status == 413 and reason .. " (too large)" or reason)
   draft.late = true
   C.ls_batch_add_failure(refused, batch.records + entry.position, draft)
-  self.has_stopped = self.stops_at_refusal
+  self.has_stopped = self.has_stopped or self.stops_at_refusal
+  if self.handled_lane then return self:await_handlers(refused) end
   self:take_refusal(refused)
+end
+
+--- Gives a refusal to the handlers, and sends what they make of it before anything else.
+---@param refused luastream.Batch
+function HttpWriter:await_handlers(refused)
+  local port, is_handled
+  port = scheduler.listen(function(event)
+    scheduler.close(port)
+    is_handled, self.has_stopped = true, self.has_stopped or event.value == 0
+    self.moved:notify()
+  end)
+  refused.lane, self.awaited = self.handled_lane, self.awaited + 1
+  C.ls_batch_watch(refused, port, true)
+  self:take_refusal(refused)
+  while not is_handled or self.handled[1] do
+    local parcel = table.remove(self.handled, 1)
+    for position = 0, parcel and parcel.batch.count - 1 or -1 do
+      self:deliver { self:entry_at(parcel, position) }
+    end
+    if parcel then conclude(parcel) end
+    if not parcel then self.moved:wait() end
+  end
+  self.awaited = self.awaited - 1
 end
 
 --- A request that is refused is halved, until the guilty messages stand alone.
@@ -247,15 +307,12 @@ function HttpWriter:next_request()
   local entries, ending, bytes = {}, {}, 1
   while self.count > 0 and #entries < self.limits.count do
     local parcel = self.parcels:oldest()
-    local record, stop = parcel.batch.records + parcel.taken, parcel.batch.count
+    local stop = parcel.batch.count
     if not (self.has_stopped or self.job:is_revoked(parcel.batch.lane)) then
-      local text = ffi.string(record.data, record.length)
-      if record.kind == C.LS_TEXT and (self.is_batching or self.endpoint.options.format) then
-        text = assert(codec.encode(text))
-      end
-      bytes, stop = bytes + #text + 1, parcel.taken + 1
+      local entry = self:entry_at(parcel, parcel.taken)
+      bytes, stop = bytes + #entry.text + 1, parcel.taken + 1
       if entries[1] and bytes > self.limits.bytes then break end
-      entries[#entries + 1] = { parcel = parcel, position = parcel.taken, text = text }
+      entries[#entries + 1] = entry
     end
     self:take(parcel, stop)
     ending[#ending + 1] = stop == parcel.batch.count and parcel or nil
@@ -277,11 +334,7 @@ function HttpWriter:send_all()
       local entries, ending = self:next_request()
       if entries[1] then self:deliver(entries) end
       for _, parcel in ipairs(ending) do
-        if parcel.done == parcel.batch.count then
-          C.ls_batch_settle(parcel.batch)
-        else
-          C.ls_batch_abandon(parcel.batch, parcel.done)
-        end
+        conclude(parcel)
       end
       self.moved:notify()
     end
@@ -292,13 +345,13 @@ function HttpWriter:send_all()
 end
 
 function HttpWriter:write(batch, counted_as)
-  self.parcels:push {
-    batch = batch,
-    counted_as = counted_as,
-    taken = 0,
-    done = 0,
-    since = C.ls_clock(),
-  }
+  local parcel =
+    { batch = batch, counted_as = counted_as, taken = 0, done = 0, since = C.ls_clock() }
+  if batch.lane == self.handled_lane and self.awaited > 0 then
+    self.handled[#self.handled + 1] = parcel
+    return self.moved:notify()
+  end
+  self.parcels:push(parcel)
   self.count, self.bytes = self.count + batch.count, self.bytes + tonumber(C.ls_batch_length(batch))
   if C.ls_job_is_over_budget(core.context.job) then self:flush() end
   if not self.is_sending then
@@ -330,6 +383,7 @@ function http_sink.open(endpoint, job)
   local batch, self = endpoint.options.batch, setmetatable(Writer.new {}, HttpWriter) --[[@as luastream.HttpWriter]]
   self.job, self.endpoint, self.refuses_late, self.is_batching =
     job, endpoint, true, next(batch) ~= nil
+  self.handled, self.awaited = {}, 0
   self.limits = {
     count = batch.count or self.is_batching and math.huge or 1,
     bytes = batch.bytes or 1e6,

@@ -46,6 +46,9 @@ local RETRIES_FIRST = -2 ^ 52
 ---@field last_of_key table<string|integer, luastream.Turn>
 ---@field count number
 ---@field doomed_at number no handler takes the failure of that turn, so later ones must not start
+---@field last_started number
+---@field unfinished integer
+---@field last_to_leave luastream.Turn[] such failures, where there is no order to keep them back
 ---@field held integer
 ---@field changed luastream.Condition
 local Stage = {}
@@ -55,7 +58,11 @@ Stage.__index = Stage
 
 ---@param turn luastream.Turn
 function Stage:wants(turn)
-  return turn.at < self.doomed_at and not self.job:gives_up(self.stage, turn.batch)
+  if turn.at > self.doomed_at then return false end
+  local fills_gap = turn.at < self.last_started and self.job:may_finish(self.stage, turn.batch, 0)
+  if not fills_gap and self.job:gives_up(self.stage, turn.batch) then return false end
+  self.last_started = math.max(self.last_started, turn.at)
+  return true
 end
 
 ---@param turn luastream.Turn
@@ -80,6 +87,12 @@ local function may_be_retried(out)
 end
 
 ---@param turn luastream.Turn
+function Stage:let_leave(turn)
+  if not self.is_ordered then turn.lane.leaving:push(turn) end
+  self:start_emitting(turn.lane)
+end
+
+---@param turn luastream.Turn
 function Stage:finish(turn)
   local out = turn.out
   turn.done = true
@@ -92,8 +105,15 @@ function Stage:finish(turn)
     turn.holds_key = self.holds_keys and turn.key ~= nil and may_be_retried(out)
   end
   if not turn.holds_key then self:release_key(turn) end
-  if not self.is_ordered then turn.lane.leaving:push(turn) end
-  self:start_emitting(turn.lane)
+  self.unfinished = self.unfinished - 1
+  if not self.is_ordered and turn.at == self.doomed_at then
+    table.insert(self.last_to_leave, 1, turn)
+  else
+    self:let_leave(turn)
+  end
+  while self.unfinished == 0 and self.last_to_leave[1] do
+    self:let_leave(table.remove(self.last_to_leave, 1))
+  end
   if #self.crew.ready < self.crew.size then self.changed:notify() end
 end
 
@@ -133,16 +153,20 @@ function Stage:retire(lane)
   return out and not lane.is_broken and turn or nil
 end
 
---- Emits as one batch the finished turns at the front of a lane that came in together.
+--- Emits as one batch the finished turns at the front of a lane that came in together. A failure goes
+--- alone, so that nothing waits for its retry but what must.
 ---@param lane luastream.ConcurrentLane
 function Stage:emit_piece(lane)
   local first = self:retire(lane)
   if not first then return end
   local piece, notes, consumed =
     first.out, { [0] = first.note, all = { first.note } }, first.consumed or 0
-  while not first.holds_key and piece.count < MOST_IN_A_PIECE do
+  while piece.failures == 0 and piece.count < MOST_IN_A_PIECE do
     local turn = lane.leaving:oldest()
-    if not (turn and turn.done and turn.out and turn.intake == first.intake) or turn.holds_key then
+    if
+      not (turn and turn.done and turn.out and turn.intake == first.intake)
+      or turn.out.failures > 0
+    then
       break
     end
     self:retire(lane)
@@ -186,7 +210,7 @@ function Stage:admit(batch)
   for position = 0, batch.count - 1 do
     local envelope = batch.records[position].envelope
     local key = envelope.rail > 0 and envelope.rail or core.text(envelope.key)
-    self.count = self.count + 1
+    self.count, self.unfinished = self.count + 1, self.unfinished + 1
     local turn = {
       at = self.count,
       batch = batch,
@@ -258,6 +282,9 @@ return function(job, stage, emit, deliver, for_retry)
     last_of_key = {},
     count = for_retry and RETRIES_FIRST or 0,
     doomed_at = math.huge,
+    last_started = -math.huge,
+    unfinished = 0,
+    last_to_leave = {},
     held = 0,
     changed = scheduler.condition(),
   }, Stage)

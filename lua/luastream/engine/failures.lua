@@ -94,6 +94,15 @@ function failures.headline(record, err)
   return ("%s%s %s"):format(err.where and err.where .. ": " or "", what, failures.place_of(record))
 end
 
+--- Whether a batch holds what a sink's server refused. That comes out of turn, and may be what a
+--- handler has just made of the same message.
+---@param batch luastream.Batch
+---@return boolean
+function failures.are_late(batch)
+  local first = batch.failures > 0 and batch.records[0].failure or nil
+  return first ~= nil and first.late
+end
+
 --- Whether a record has failed, and no handler below `stage` is likely to make a message of it.
 ---@param record luastream.Record
 ---@param stage luastream.Stage

@@ -26,6 +26,7 @@ local LONGEST_GRACE = 9
 ---@field feed_of table<integer, luastream.Feed> by lane
 ---@field private revoked table<integer, number> since when, by lane: another reader will get its messages
 ---@field cut_short table<luastream.Node, true> sources that were not read to their end
+---@field private is_aborted boolean?
 ---@field private changed luastream.Condition
 ---@field private stopped_on_message boolean?
 local Job = {}
@@ -85,6 +86,7 @@ end
 --- messages, which no handler may take.
 ---@param report string
 function Job:abort(report)
+  self.is_aborted = true
   for _, stage in ipairs(self.stages) do
     stage.closed = true
   end
@@ -163,24 +165,32 @@ function Job:gate(stage, push)
   end
 end
 
---- Whether a stage should stop at once, after being asked to at `since`. One whose messages share
---- their fate goes on for a while, so that a source that remembers its position repeats nothing.
+--- Whether all that a stage's sources have not acknowledged can be read again, and whether one of
+--- them remembers its position.
 ---@param stage luastream.Stage
----@param since number?
+---@return boolean replayable
+---@return boolean remembers
+local function abilities(stage)
+  local replayable, remembers = true, false
+  for node in pairs(stage.sources) do
+    replayable = replayable and node.source.replayable == true
+    remembers = remembers or node.source.remembers == true
+  end
+  return replayable, remembers
+end
+
+--- Whether there is time for a message that a drain or a rebalance would rather not leave, since
+--- later ones have gone on, and would come again with it.
+---@param stage luastream.Stage
+---@param batch luastream.Batch
 ---@param seconds number how long it is about to wait
 ---@return boolean
-local function should_stop(stage, since, seconds)
-  if not since then return false end
-  local remembers = false
-  for node in pairs(stage.sources) do
-    if not node.source.replayable then return false end
-    remembers = remembers or node.source.remembers or false
+function Job:may_finish(stage, batch, seconds)
+  local since = self.draining or self.revoked[batch.lane]
+  if not since or stage.unwanted or self.is_aborted or not select(2, abilities(stage)) then
+    return false
   end
-  local grace = remembers
-      and stage.shares_fate
-      and math.min(settings.drain_timeout / 2, LONGEST_GRACE)
-    or 0
-  return C.ls_clock() + seconds >= since + grace
+  return C.ls_clock() + seconds < since + math.min(settings.drain_timeout / 2, LONGEST_GRACE)
 end
 
 --- As `refuses`, for a stage that is about to wait. While the job drains, it closes instead if its
@@ -190,13 +200,12 @@ end
 ---@param seconds? number
 ---@return boolean
 function Job:gives_up(stage, batch, seconds)
-  if should_stop(stage, self.draining, seconds or 0) then stage.closed = true end
-  if
-    self:is_revoked(batch.lane)
-    and (not stage.shares_fate or should_stop(stage, self.revoked[batch.lane], seconds or 0))
-  then
-    stage.dropping = stage.dropping or {}
-    stage.dropping[batch.lane] = true
+  if not (stage.shares_fate and self:may_finish(stage, batch, seconds or 0)) then
+    if self.draining and abilities(stage) then stage.closed = true end
+    if self:is_revoked(batch.lane) then
+      stage.dropping = stage.dropping or {}
+      stage.dropping[batch.lane] = true
+    end
   end
   return self.refuses(stage, batch)
 end

@@ -1,4 +1,4 @@
---- Parts of a list that a step has rejected through `msg.parts`: each fails alone, and what the step
+--- Keeps the parts of a list true to its docs. One that a step rejects fails alone, and what the step
 --- returned for it does not go on.
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
@@ -11,6 +11,8 @@ local C = core.C
 
 --- No retry takes a message that a later one has taken over.
 local NEVER_RETRIED = 2 ^ 32 - 1
+
+local parts = {}
 
 --- Adds a part as failed, at `position` among the results.
 ---@param run luastream.Run
@@ -34,23 +36,49 @@ local function fail_part(run, part, reason, position)
   out.records[position] = moved
 end
 
---- Gives the results an envelope whose rejected parts count no more.
----@param run luastream.Run
----@param rejected table<integer, string>
-local function forget_parts(run, rejected)
-  local cursor, number = run.cursor, 0
-  local envelope = C.ls_batch_envelope(cursor.out, cursor.envelope)
-  local kept = ffi.new("ls_record[?]", envelope.part_count)
-  local count = 0
-  for i = 0, envelope.part_count - 1 do
-    number = number + (envelope.parts[i].failure == nil and 1 or 0)
-    if envelope.parts[i].failure == nil and not rejected[number] then
-      kept[count], count = envelope.parts[i], count + 1
-    end
+--- Gives the results an envelope with these parts.
+---@param cursor luastream.Cursor
+---@param records luastream.Record[]
+local function set_parts(cursor, records)
+  local envelope, array =
+    C.ls_batch_envelope(cursor.out, cursor.envelope), ffi.new("ls_record[?]", #records)
+  for i, record in ipairs(records) do
+    array[i - 1] = record[0]
   end
-  envelope.parts, envelope.part_count = C.ls_batch_store_records(cursor.out, kept, count), count
+  envelope.parts, envelope.part_count =
+    C.ls_batch_store_records(cursor.out, array, #records), #records
   cursor.envelope = envelope
-  return count
+end
+
+--- If a map has sorted or shortened its list, the parts follow their docs.
+---@param cursor luastream.Cursor
+---@param result any
+---@return boolean followed
+function parts.follow(cursor, result)
+  if not cursor.record.gathered or type(result) ~= "table" or result[1] == nil then return false end
+  local owners, own_docs = codec.owners(cursor, result)
+  local all, ordered, is_same = message.parts_of(cursor.envelope), {}, true
+  for position = 1, #result do
+    if not own_docs[position] then return false end
+    ordered[position], is_same = all[owners[position]], is_same and owners[position] == position
+  end
+  if not is_same or #ordered < #all then set_parts(cursor, ordered) end
+  return true
+end
+
+--- Takes the rejected parts' own docs out of a list.
+---@param cursor luastream.Cursor
+---@param list any
+---@param rejected table<integer, string>
+---@param is_input boolean it is the step's doc, so a scalar in it is known by its place
+local function remove_rejected(cursor, list, rejected, is_input)
+  if type(list) ~= "table" or list[1] == nil then return end
+  local owners, own_docs = codec.owners(cursor, list)
+  for position = #list, 1, -1 do
+    local is_known = own_docs[position]
+      or (is_input and (type(list[position]) ~= "table" or not cursor.record.gathered))
+    if is_known and rejected[owners[position]] then table.remove(list, position) end
+  end
 end
 
 --- Emits each element that is not a rejected part's. Returns how many came before each such part.
@@ -69,20 +97,17 @@ local function emit_each(run, list, rejected)
   return before, runtime.emit_each(run.cursor, kept)
 end
 
---- Emits a result that, if it is a list, lacks the rejected parts' own docs.
+--- Emits a result, unless every part was rejected.
 ---@return string? problem
-local function emit_one(run, result, doc, rejected)
-  local is_list = type(result) == "table" and result[1] ~= nil
-  local owners, own_docs = {}, {}
-  if is_list then
-    owners, own_docs = codec.owners(run.cursor, result)
+local function emit_one(cursor, result, doc, rejected)
+  remove_rejected(cursor, result, rejected, rawequal(result, doc))
+  local rest = {}
+  for number, part in ipairs(message.parts_of(cursor.envelope)) do
+    rest[#rest + 1] = not rejected[number] and part or nil
   end
-  for position = is_list and #result or 0, 1, -1 do
-    local is_known = own_docs[position]
-      or (rawequal(result, doc) and type(result[position]) ~= "table")
-    if is_known and rejected[owners[position]] then table.remove(result, position) end
-  end
-  if forget_parts(run, rejected) > 0 then return runtime.emit(run.cursor, result) end
+  if not rest[1] then return end
+  if not parts.follow(cursor, result) then set_parts(cursor, rest) end
+  return runtime.emit(cursor, result)
 end
 
 --- Ends the call of an operation in which parts were rejected, as its outcome would.
@@ -91,13 +116,15 @@ end
 ---@param doc any
 ---@param result any
 ---@return string? problem
-return function(run, role, doc, result)
+function parts.end_call(run, role, doc, result)
   local cursor, rejected, before = run.cursor, assert(run.rejected_parts), {}
-  local parts, first = message.parts_of(cursor.envelope), cursor.out.count
+  local all, first = message.parts_of(cursor.envelope), cursor.out.count
   run.rejected_parts = nil
   local problem = run.changes and message.commit(run) or nil
   local is_dropped = rawequal(result, codec.drop)
     or (role == "filter" and (not result or rawequal(result, codec.null)))
+  -- The result may hold the list, as the body of a request does.
+  if not rawequal(result, doc) then remove_rejected(cursor, doc, rejected, true) end
   if role == "consume" then
     cursor.consumed = cursor.consumed + 1
   elseif problem or is_dropped then
@@ -108,17 +135,17 @@ return function(run, role, doc, result)
     before, problem = emit_each(run, result, rejected)
   elseif role == "filter" then
     doc = runtime.load(cursor, cursor.slots[0])
-    problem = emit_one(run, doc, doc, rejected)
+    problem = emit_one(cursor, doc, doc, rejected)
   else
-    problem = result == nil and runtime.NOTHING_RETURNED or emit_one(run, result, doc, rejected)
+    problem = result == nil and runtime.NOTHING_RETURNED or emit_one(cursor, result, doc, rejected)
   end
 
   local last = cursor.out.count
-  for number = #parts, 1, -1 do
+  for number = #all, 1, -1 do
     if rejected[number] then
       fail_part(
         run,
-        parts[number],
+        all[number],
         rejected[number],
         math.min(first + (before[number] or math.huge), last)
       )
@@ -126,3 +153,5 @@ return function(run, role, doc, result)
   end
   return problem
 end
+
+return parts

@@ -18,6 +18,7 @@ local PATIENCE_SECONDS = 0.05
 ---@field conclude fun(complete: boolean)? its last step, after `close`
 --- Its stage sets this. It takes over a batch of such refusals, and may wait:
 ---@field on_refusal luastream.Emit
+---@field handled_lane integer? for refusals that handlers will get, and what they make of them
 ---@field stops_at_refusal boolean? no handler would take one
 ---@field package formatter luastream.WriteFormat
 ---@field package changed luastream.Condition

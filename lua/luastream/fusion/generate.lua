@@ -217,7 +217,7 @@ function Source:call(operation, number, with_message)
   if with_message then self:line "if run.rejected then return end" end
   if operation.sees_parts then
     self:line(
-      'if run.rejected_parts then return require "luastream.engine.parts"(run, %q, t0, result) end',
+      'if run.rejected_parts then return require("luastream.engine.parts").end_call(run, %q, t0, result) end',
       operation.role
     )
   end
@@ -278,6 +278,9 @@ function Source:body(operations, uses, built, root)
   end
   self:line("%s", COMMIT)
   if mapped then
+    if operations[#operations].node.follows_batch then
+      self:line 'require("luastream.engine.parts").follow(cursor, doc)'
+    end
     self:finish(built, root)
   else
     self:line "C.ls_cursor_keep(cursor)"

@@ -117,6 +117,11 @@ function runtime.fail(run, ok, problem)
   elseif not ok then
     text, where = script.untrap(problem)
   end
+  -- Stages below keep the order of its key. Handlers get its origin.
+  if run.changes and run.changes.key then
+    run.changes = { key = run.changes.key }
+    message.commit(run)
+  end
   C.ls_cursor_fail(run.cursor, failures.draft(kind, run.step, text, where))
   run.changes, run.rejected_parts = false, nil
 end

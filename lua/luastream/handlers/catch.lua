@@ -74,7 +74,15 @@ function Catcher:replace(out, origin, err, route)
   run.step = node.id
   local ok, problem = xpcall(call, script.trap, run, node.args.fn, err, origin, routing)
   if not ok or problem or run.rejected then runtime.fail(run, ok, problem) end
-  if out.count > before then out.records[before].route = route end
+  if out.count > before then
+    local result = out.records + before
+    result.route = route
+    if node.ending then
+      local envelope = C.ls_batch_envelope(out, result.envelope)
+      envelope.caught_by, result.envelope = node.id, envelope
+      result.origin = result.origin ~= nil and result.origin or origin
+    end
+  end
   run.cursor = nil
   C.ls_cursor_free(cursor)
   tally.add_repairs()
@@ -110,6 +118,9 @@ return {
   build = function(stage, job)
     local node, catcher = assert(stage.node), stage.loop --[[@as luastream.Catcher]]
 
+    -- What it makes has not been through the sink's screen above.
+    local writer = node.args.fn ~= "log" and job.writers[node.ending]
+
     local function handle(out, origin, err, failed, route)
       if node.args.fn == "log" then
         log.warn(("%s: %s"):format(failures.headline(failed, err), err.message))
@@ -127,7 +138,10 @@ return {
     end
 
     return function(emit, for_retry)
-      local function leave(out) batches.pass_on(emit, out) end
+      local function leave(out)
+        if writer and stage.guarded and out.count > 0 then out = writer:screen(out, node.ending) end
+        batches.pass_on(emit, out)
+      end
       if not stage.concurrency or node.args.fn == "log" then
         return common.taking(node, leave, handle)
       end

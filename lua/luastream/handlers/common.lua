@@ -15,8 +15,10 @@ common.when_option = schema.callback("when", {
 --- Whether a handler takes a failure. If its `when` raises, it does not.
 ---@param node luastream.Node
 ---@param err luastream.Error
+---@param failed luastream.Record
 ---@return boolean
-function common.takes(node, err)
+function common.takes(node, err, failed)
+  if failed.envelope.caught_by >= node.id then return false end
   if not node.args.when then return true end
   local ok, result = xpcall(node.args.when, script.trap, err)
   if ok then return result and true or false end
@@ -49,8 +51,10 @@ function common.taking(node, emit, handle)
   local earlier = {}
   return function(batch)
     if batch.failures == 0 then return emit(batch) end
-    local out, families, taken, before = C.ls_batch_derive(batch), {}, {}, earlier
-    earlier = taken
+    local out, families, taken, before = C.ls_batch_derive(batch), {}, {}, {}
+    if not failures.are_late(batch) then
+      before, earlier = earlier, taken
+    end
 
     local function take(record, err)
       local family = origins.family(record)
@@ -65,7 +69,7 @@ function common.taking(node, emit, handle)
     for i = 0, batch.count - 1 do
       local record = batch.records + i
       local err = record.failure ~= nil and failures.error_of(record)
-      if not err or not common.takes(node, err) then
+      if not err or not common.takes(node, err, record) then
         C.ls_batch_add(out, record)
       elseif record.origin == nil and not record.gathered then -- it is its own origin
         handle(out, record, err, record, record.route)

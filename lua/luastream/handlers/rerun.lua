@@ -55,7 +55,7 @@ function rerun.choose(stage, batch)
       and not families[origins.family(record)]
       and tries_of(stage.node, record.envelope) < stage.node.args.attempts
       and guards(stage, record)
-      and common.takes(stage.node, failures.error_of(record))
+      and common.takes(stage.node, failures.error_of(record), record)
     then
       families[origins.family(record)] = true
       for _, origin in ipairs(origins.of(record)) do
@@ -165,10 +165,7 @@ function rerun.sorter(stage)
   local latest = {}
   return function(batch)
     local lane = batch.lane
-    -- What a server refused comes out of turn, and may be the result of that very retry.
-    local is_late = batch.failures > 0
-      and batch.records[0].failure ~= nil
-      and batch.records[0].failure.late
+    local is_late = failures.are_late(batch)
     if latest[lane] and batch.mark == C.LS_DATA and not is_late then
       local had_any
       batch, had_any = rerun.without_replaced(batch, latest[lane])

@@ -80,6 +80,15 @@ local function persist(job, stage, batch, slots, chosen, emit)
   emit(batch)
 end
 
+--- False just below a step that has given up order, and itself holds the key of a failed message.
+---@param stage luastream.Stage
+---@return boolean
+local function keeps_order(stage)
+  local above = stage.inputs[1]
+  if above.handler then return keeps_order(above) end
+  return not above.concurrency or (above.concurrency.ordered and not above.consumes)
+end
+
 ---@param stage luastream.Stage
 ---@param job luastream.Job
 ---@param emit luastream.Emit
@@ -90,11 +99,18 @@ local function in_place(stage, job, emit)
   local overlaps = not ending or ending.step.name ~= "consume" or ending.args.concurrency ~= nil
   ---@type table<integer, true> lanes on which a message was given up, so that none may follow it
   local broken = {}
+  local is_ordered, lock, retries = keeps_order(stage), scheduler.lock(), 0
+  local function pass_on(batch)
+    if is_ordered then return batches.pass_on(emit, batch) end
+    lock:acquire()
+    batches.pass_on(emit, batch)
+    lock:release()
+  end
   local function leave(batch, is_given_up)
     local is_refused = is_given_up
       or broken[batch.lane]
       or (job.refuses(stage, batch) and (job.failed or stage.unwanted))
-    if batch.mark ~= C.LS_DATA or not is_refused then return batches.pass_on(emit, batch) end
+    if batch.mark ~= C.LS_DATA or not is_refused then return pass_on(batch) end
     broken[batch.lane] = is_given_up or broken[batch.lane]
     job:discard(stage, batch)
   end
@@ -103,7 +119,9 @@ local function in_place(stage, job, emit)
     local batch, slots, chosen = sort(arrived)
     if not slots[1] then return window:pass(batch) end
     if not overlaps then return persist(job, stage, batch, slots, chosen, leave) end
-    local lane, pieces = batch.lane, scheduler.queue()
+    retries = retries + 1
+    local lane, pieces =
+      is_ordered and batch.lane or -(retries % BATCHES_WAITING) - 1, scheduler.queue()
     scheduler.spawn(function()
       persist(job, stage, batch, slots, chosen, function(...) pieces:push { ... } end)
       pieces:push(false)

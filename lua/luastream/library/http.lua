@@ -94,6 +94,7 @@ local http = { escape = client.escape }
 ---@param options? table
 ---@return luastream.Reply
 function http.get(url, options)
+  if rawequal(url, http) then error("call it with a dot, as in ls.http.get(url)", 0) end
   return call(
     "GET",
     url,

@@ -234,7 +234,9 @@ return function(nodes)
   end
   for _, stage in ipairs(stages) do
     for _, input in ipairs(stage.inputs) do
-      local has_written = input.node and (input.node.sink or input.node.step.name == "batch")
+      local has_written = input.node
+          and (input.node.sink or input.node.step.name == "batch" or input.node.args.ordered == false)
+        or input.concurrency
       stage.shares_fate = stage.shares_fate
         or input.shares_fate
         or input.outputs[2] ~= nil

@@ -89,7 +89,9 @@ local function unordered(job, stage, rates, below)
   local function keep_time()
     while waiting[1] do
       local left = waiting[1].at - C.ls_clock()
-      if job:gives_up(stage, waiting[1].batch) then
+      if
+        not job:may_finish(stage, waiting[1].batch, left) and job:gives_up(stage, waiting[1].batch)
+      then
         release(function(batch) job:discard(stage, batch) end)
       elseif left <= 0 then
         release(emit)
@@ -101,28 +103,47 @@ local function unordered(job, stage, rates, below)
     is_timing = false
     changed:notify()
   end
-  local function pass_marker(marker)
-    while marker.mark == C.LS_END and is_timing do
+  local function await_all()
+    while is_timing do
       changed:wait()
     end
+  end
+  local function pass_marker(marker)
+    if marker.mark == C.LS_END then await_all() end
     emit(marker)
   end
-  return fused_stage.noting(job, stage, pass_marker, function(batch, names)
-    local now, position = C.ls_clock(), -1
-    local passing = batches.map(batch, function(out, record)
-      position = position + 1
+
+  --- Emits or holds the healthy records from `first` up to the next failure, and returns where that is.
+  local function admit(batch, names, first)
+    local now, passing, position = C.ls_clock(), C.ls_batch_derive(batch), first
+    while position < batch.count and batch.records[position].failure == nil do
       local name = names[position] or NO_KEY
-      local turn = record.failure == nil and rates:reserve(name, now)
-      if not turn or (turn <= now and not newest[name]) then return C.ls_batch_add(out, record) end
-      newest[name] =
-        { at = turn, name = name, batch = batches.slice(batch, position, position + 1) }
-      heap.add(waiting, newest[name])
-    end)
-    batches.pass_on(emit, passing)
+      local turn = rates:reserve(name, now)
+      if turn <= now and not newest[name] then
+        C.ls_batch_add(passing, batch.records + position)
+      else
+        newest[name] =
+          { at = turn, name = name, batch = batches.slice(batch, position, position + 1) }
+        heap.add(waiting, newest[name])
+      end
+      position = position + 1
+    end
     if waiting[1] and not is_timing then
       is_timing = true
       scheduler.spawn(keep_time)
     end
+    batches.pass_on(emit, passing)
+    return position
+  end
+
+  return fused_stage.noting(job, stage, pass_marker, function(batch, names)
+    local position = admit(batch, names, 0)
+    while position < batch.count do
+      await_all() -- a failure's key is not known, so it passes nothing
+      emit(batches.slice(batch, position, position + 1))
+      position = admit(batch, names, position + 1)
+    end
+    C.ls_batch_settle(batch)
     while is_timing and C.ls_job_is_over_budget(context.job) do
       changed:wait()
     end

@@ -32,7 +32,8 @@ return {
   build = function(stage, job)
     local node, writer = assert(stage.node), job.writers[stage.node]
     local verdicts = writer.refuses_late and Verdicts.new()
-    writer.stops_at_refusal = not stage.guarded
+    writer.stops_at_refusal, writer.handled_lane =
+      not stage.guarded, stage.guarded and node.id or nil
     return function(emit, for_retry)
       if verdicts and not for_retry then
         function writer.on_refusal(batch)
