@@ -39,3 +39,4 @@ if not succeeded then
   os.exit(1)
 end
 process.run "rm -f out.ndjson dead.ndjson expected*.ndjson"
+os.exit(0) -- closing the state would unload librdkafka under its running threads

@@ -5,7 +5,7 @@ kafka_port_count=4
 kafka_jars=$root/build/kafka
 
 kafka_install() {
-  command -v java >/dev/null || need_packages default-jre-headless
+  command -v javac >/dev/null || need_packages default-jdk-headless
   [[ ! $kafka_jars/installed -nt $root/tools/servers/pom.xml ]] || return 0
   command -v mvn >/dev/null || need_packages maven
   echo "Installing Kafka from Maven Central" >&2

@@ -2,11 +2,9 @@
 local Health = require "luastream.connectors.health"
 local Writer = require "luastream.engine.writer"
 local client = require "luastream.clients.http"
-local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
-local ffi = require "ffi"
-local packed_pairs = require "luastream.engine.pairs"
+local requests = require "luastream.connectors.http_requests"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
@@ -17,14 +15,7 @@ local C = core.C
 
 --- These blame the message. Any other failure is an outage.
 local REFUSALS = { [400] = true, [413] = true, [415] = true, [422] = true }
---- They are about one connection or one body, so a message's own would be wrong here.
-local NOT_PASSED_ON = {}
-for name in
-  ("host connection keep-alive te trailer upgrade expect transfer-encoding content-length content-encoding content-type accept-encoding proxy-authorization authorization cookie x-http-method-override"):gmatch "%S+"
-do
-  NOT_PASSED_ON[name] = true
-end
-local LARGEST_REPLY, LONGEST_PAUSE, LONGEST_NAP = 2 ^ 24, 3600, 0.25
+local LONGEST_PAUSE, LONGEST_NAP = 3600, 0.25
 
 local options = schema.join(client.options, {
   schema.choice(
@@ -87,7 +78,6 @@ function http_sink.check() end
 ---@field job luastream.Job
 ---@field endpoint luastream.Endpoint
 ---@field limits { count: number, bytes: number, period: number }
----@field is_batching boolean
 ---@field parcels luastream.Queue those with records that are not in a request
 ---@field count integer such records
 ---@field bytes number
@@ -107,80 +97,7 @@ local function conclude(parcel)
   C.ls_batch_abandon(parcel.batch, parcel.done)
 end
 
----@param parcel luastream.Parcel
----@param position integer
----@return luastream.Entry
-function HttpWriter:entry_at(parcel, position)
-  local record, format = parcel.batch.records + position, self.endpoint.options.format
-  local text = ffi.string(record.data, record.length)
-  local is_quoted = record.kind == C.LS_TEXT
-    and (format == "json" or (self.is_batching and not format))
-  return {
-    parcel = parcel,
-    position = position,
-    text = is_quoted and assert(codec.encode(text)) or text,
-  }
-end
-
 -- Requests ----------------------------------------------------------------------------------------
-
---- The script's headers and, as far as HTTP can carry them, a lone message's.
----@param record luastream.Record
----@return table?
-function HttpWriter:headers_for(record)
-  local own = self.endpoint.options.headers
-  if
-    self.is_batching
-    or not self.endpoint.options.message_headers
-    or record.envelope.headers.length == 0
-  then
-    return own
-  end
-  local headers, taken = {}, {}
-  for name, value in pairs(own or {}) do
-    headers[name], taken[name:lower()] = value, true
-  end
-  for _, header in ipairs(packed_pairs.unpack(record.envelope.headers)) do
-    local name = header.name
-    if
-      client.is_header_name(name)
-      and not taken[name:lower()]
-      and not NOT_PASSED_ON[name:lower()]
-    then
-      local value = type(header.value) == "string" and header.value or ""
-      headers[name] = headers[name] or {}
-      table.insert(headers[name], (value:gsub("%c", client.escape)))
-    end
-  end
-  return headers
-end
-
----@param entries luastream.Entry[]
----@return luastream.HttpRequest
-function HttpWriter:request_for(entries)
-  local given, texts = self.endpoint.options, {}
-  local record = entries[1].parcel.batch.records + entries[1].position
-  for i, entry in ipairs(entries) do
-    texts[i] = entry.text
-  end
-  local body, content_type = texts[1], "application/json"
-  if given.format == "lines" then
-    body, content_type = table.concat(texts, "\n") .. "\n", "application/x-ndjson"
-  elseif self.is_batching then
-    body = "[" .. table.concat(texts, ",") .. "]"
-  elseif record.kind == C.LS_TEXT and not given.format then
-    body, content_type = client.body(body)
-  end
-  return {
-    method = given.method,
-    url = self.endpoint.address,
-    headers = client.header_lines(self:headers_for(record), content_type),
-    body = body,
-    timeout = given.timeout,
-    max_reply = LARGEST_REPLY,
-    ca_file = given.ca_file,
-  }
-end
 
 --- A drain gets half of its time. Then what can be read again is left, so that the rest is committed.
 ---@return boolean
@@ -197,7 +114,7 @@ end
 ---@return luastream.Exchange?
 function HttpWriter:send_until_answered(entries)
   for failures_in_a_row = 1, math.huge do
-    local exchange = client.perform(self:request_for(entries))
+    local exchange = client.perform(requests.of(self.endpoint, entries))
     local status = exchange.status or 0
     if (status >= 200 and status <= 299) or REFUSALS[status] then
       self.has_worked = true
@@ -261,7 +178,7 @@ function HttpWriter:await_handlers(refused)
   while not is_handled or self.handled[1] do
     local parcel = table.remove(self.handled, 1)
     for position = 0, parcel and parcel.batch.count - 1 or -1 do
-      self:deliver { self:entry_at(parcel, position) }
+      self:deliver { requests.entry(self.endpoint, parcel, position) }
     end
     if parcel then conclude(parcel) end
     if not parcel then self.moved:wait() end
@@ -309,7 +226,7 @@ function HttpWriter:next_request()
     local parcel = self.parcels:oldest()
     local stop = parcel.batch.count
     if not (self.has_stopped or self.job:is_revoked(parcel.batch.lane)) then
-      local entry = self:entry_at(parcel, parcel.taken)
+      local entry = requests.entry(self.endpoint, parcel, parcel.taken)
       bytes, stop = bytes + #entry.text + 1, parcel.taken + 1
       if entries[1] and bytes > self.limits.bytes then break end
       entries[#entries + 1] = entry
@@ -381,11 +298,10 @@ end
 ---@return luastream.Writer
 function http_sink.open(endpoint, job)
   local batch, self = endpoint.options.batch, setmetatable(Writer.new {}, HttpWriter) --[[@as luastream.HttpWriter]]
-  self.job, self.endpoint, self.refuses_late, self.is_batching =
-    job, endpoint, true, next(batch) ~= nil
+  self.job, self.endpoint, self.refuses_late = job, endpoint, true
   self.handled, self.awaited = {}, 0
   self.limits = {
-    count = batch.count or self.is_batching and math.huge or 1,
+    count = batch.count or next(batch) and math.huge or 1,
     bytes = batch.bytes or 1e6,
     period = batch.period or 1,
   }

@@ -207,9 +207,12 @@ function Stage:admit(batch)
   local number, intake = batch.lane, { left = batch.count }
   local lane = self.lanes[number] or { number = number, leaving = scheduler.queue(), open = 0 }
   self.lanes[number], lane.open = lane, lane.open + batch.count
+  -- Straight from the rails, a failure between two lists takes its turn with them.
+  local above = self.stage.inputs[1].node
+  local rail = above and above.args.rails and number
   for position = 0, batch.count - 1 do
     local envelope = batch.records[position].envelope
-    local key = envelope.rail > 0 and envelope.rail or core.text(envelope.key)
+    local key = rail or envelope.rail > 0 and envelope.rail or core.text(envelope.key)
     self.count, self.unfinished = self.count + 1, self.unfinished + 1
     local turn = {
       at = self.count,

@@ -86,7 +86,9 @@ end
 local function keeps_order(stage)
   local above = stage.inputs[1]
   if above.handler then return keeps_order(above) end
-  return not above.concurrency or (above.concurrency.ordered and not above.consumes)
+  return not above.concurrency
+    or stage.node.follows_batch
+    or (above.concurrency.ordered and not above.consumes)
 end
 
 ---@param stage luastream.Stage
