@@ -26,14 +26,14 @@ static const property common_properties[] = {
 /* All partitions share one queue here, so its limits are the sum of luastream's. */
 static const property consumer_properties[] = {
     {"auto.offset.reset", "earliest"},
-    {"auto.commit.interval.ms", "1000"},
+    {"auto.commit.interval.ms", "250"},
     {"enable.partition.eof", "true"},
     {"session.timeout.ms", "10000"},
     {"heartbeat.interval.ms", "1000"},
     {"fetch.max.bytes", "8388608"},
     {"fetch.wait.max.ms", "25"},
     {"fetch.error.backoff.ms", "100"},
-    {"max.partition.fetch.bytes", "1048576"},
+    {"max.partition.fetch.bytes", "262144"},
     {"queued.max.messages.kbytes", "16384"},
     {"queued.min.messages", "40000"},
     {0},

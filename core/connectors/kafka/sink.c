@@ -15,6 +15,7 @@ enum { WINDOW = 8 << 20, SMALLEST_REQUEST = 16 << 10, FLUSH_MS = 20 };
 #define SILENCE_SECONDS 3.0
 #define PAUSE_SECONDS 1.0
 #define MISSING_SECONDS 10.0
+#define NEW_TOPIC_SECONDS 0.1
 
 typedef struct parcel parcel;
 
@@ -309,12 +310,20 @@ static bool take_reports(kafka_sink *self) {
 
 static void deliver(kafka_sink *self) {
   double linger = strtod(ls_kafka_property(&self->client, "linger.ms", "5"), NULL) / 1000;
+  double asked_at = ls_clock();
   while (!self->client.hopeless && (self->oldest || !self->closing)) {
     if (self->broken) mend(self);
     if (!self->broken && !self->client.hopeless) send_more(self);
     bool heard = take_reports(self);
     double silence = SILENCE_SECONDS + (self->hurried > 0 ? 0 : linger);
     if (heard) self->heard_at = ls_clock();
+    /* Librdkafka would take a second to ask again about a topic that the broker is making. */
+    bool may_be_new =
+        !self->client.worked && self->topic && self->sent > 0 && !self->client.trouble[0];
+    if (may_be_new && ls_clock() > asked_at + NEW_TOPIC_SECONDS) {
+      ls_kafka_look_up(self->bulk.handle, self->topic, NULL);
+      asked_at = ls_clock();
+    }
     if (self->sent > 0 && ls_clock() > self->heard_at + silence) {
       ls_kafka_down(&self->client, NULL);
       self->heard_at = ls_clock();

@@ -11,6 +11,8 @@ enum {
   ROUND_BYTES = 2 << 20,
   SMALLEST_BATCH = 16 << 10,
   LARGEST_BATCH = 384 << 10,
+  /* A fetch is unpacked whole, and each record then takes some 400 bytes more. */
+  LARGEST_FETCH = 256 << 10,
   /* Serials count offsets, and a compacted topic can have wide gaps. */
   WIDEST_BATCH = 1 << 20,
   FIRST_VERSION_THAT_REFILLS = 0x020200ff,
@@ -254,7 +256,8 @@ static bool open_consumer(ls_kafka_consumer *self) {
   ls_kafka_suggest(&self->client, conf, "queued.max.messages.kbytes", prefetch >> 10);
   ls_kafka_suggest(&self->client, conf, "queued.min.messages",
                    LS_MAX(PREFETCH_RECORDS / count, 256));
-  ls_kafka_suggest(&self->client, conf, "max.partition.fetch.bytes", LS_MIN(prefetch / 2, 1 << 20));
+  ls_kafka_suggest(&self->client, conf, "max.partition.fetch.bytes",
+                   LS_MIN(prefetch / 2, LARGEST_FETCH));
   ls_group_configure(conf);
   self->handle = ls_kafka_open(&self->client, RD_KAFKA_CONSUMER, conf);
   if (!self->handle) return false;

@@ -75,7 +75,7 @@ function kafka_source.declare(owner, address, options, creates_topic)
       ["enable.auto.commit"] = options.group ~= nil,
       ["enable.auto.offset.store"] = false,
       ["enable.partition.eof"] = true,
-      ["auto.commit.interval.ms"] = 1000,
+      ["auto.commit.interval.ms"] = 250,
       ["auto.offset.reset"] = "earliest",
       ["allow.auto.create.topics"] = creates_topic,
       ["session.timeout.ms"] = math.min(
