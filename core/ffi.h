@@ -551,6 +551,8 @@ double ls_clock(void);
 double ls_now(void);
 /* Puts both clocks forward, for this thread. */
 void ls_skip_time(double seconds);
+/* Has both stand at a time, for this thread, which ls_block then only moves. 0 lets them run. */
+void ls_pin_time(double seconds);
 void ls_block(double seconds);
 /* strftime in UTC. Returns the length written. */
 uint32_t ls_time_format(double seconds, const char *pattern, char *into, uint32_t room);

@@ -77,5 +77,7 @@ add_table("Option", require("luastream.library.cache").options)
 add "\n### `ls.redis(address, options)`\n\nIt takes the options of `ls.cache`, but for `ttl`."
 add "\n### `ls.http.get(url, options)`, `.post(url, body, options)`, `.request(options)`"
 add_table("Option", require("luastream.library.http").options)
+add "\n### `testing.start(path, options)`"
+add_table("Option", require("luastream.testing").options)
 
 ls.from(lines):to "-"

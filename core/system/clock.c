@@ -4,11 +4,14 @@
 
 #include "ffi.h"
 
-static _Thread_local double skipped;
+static _Thread_local double skipped, pinned;
 
 void ls_skip_time(double seconds) { skipped += seconds; }
 
+void ls_pin_time(double seconds) { pinned = seconds; }
+
 static double read_clock(clockid_t clock) {
+  if (pinned > 0) return pinned;
   struct timespec time;
   clock_gettime(clock, &time);
   return (double)time.tv_sec + (double)time.tv_nsec / 1e9 + skipped;
@@ -19,6 +22,10 @@ double ls_clock(void) { return read_clock(CLOCK_MONOTONIC); }
 double ls_now(void) { return read_clock(CLOCK_REALTIME); }
 
 void ls_block(double seconds) {
+  if (pinned > 0) {
+    pinned += seconds;
+    return;
+  }
   struct timespec left = {(time_t)seconds, (long)((seconds - floor(seconds)) * 1e9)};
   while (nanosleep(&left, &left) != 0 && errno == EINTR) continue;
 }

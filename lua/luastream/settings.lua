@@ -48,4 +48,11 @@ function settings.configure(given)
   end
 end
 
+function settings.reset()
+  local defaults = schema.options("ls.configure", fields, {})
+  for _, field in ipairs(fields) do
+    settings[field.name] = defaults[field.name]
+  end
+end
+
 return settings

@@ -14,13 +14,14 @@ usage: luastream [--threads N] PIPELINE.lua [ARG...]   run a pipeline
                  stdin (the default).
   --threads N    Lua threads (default 1); the order of the output is kept
   --until-end    end once the sources have given what they hold now, as files always do
+  --log-format F text (the default), or json for one object a line on stderr
   --help, --version
 
 SIGINT and SIGTERM finish what is in flight; a second one ends at once.
 Exit status: 0 done, 1 a message or a connector failed, 2 the command or script is wrong.
 ]]
 
-local OPTIONS = { "--threads", "--until-end", "--help", "--version", "-e" }
+local OPTIONS = { "--threads", "--until-end", "--log-format", "--help", "--version", "-e" }
 
 --- The code starts on the first line, so that errors name its own lines.
 local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({ ... }, '
@@ -66,6 +67,11 @@ function arguments.parse(words)
       code = code and error("-e may be given only once", 0)
         or take()
         or error("-e needs Lua code", 0)
+    elseif word == "--log-format" or word:find "^%-%-log%-format=" then
+      request.log_format = word:match "=(.*)" or take()
+      if request.log_format ~= "text" and request.log_format ~= "json" then
+        error("--log-format needs text or json", 0)
+      end
     elseif word == "--until-end" then
       request.until_end = true
     elseif word:find "^%-." and word ~= "--" then

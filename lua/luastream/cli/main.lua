@@ -117,5 +117,6 @@ return function(words)
     )
     return 0
   end
+  log.use_format(request.log_format)
   return scheduler.run(function() return run(request) end)
 end

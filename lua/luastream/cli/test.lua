@@ -11,6 +11,7 @@ return function(words)
   end
   -- Loaded here once: busted reloads what a spec loads first, and the FFI's types cannot be.
   require "luastream"
+  require "luastream.testing"
   rawset(_G, "arg", table.move(words, 1, #words, 1, { [0] = "luastream test" }))
   runner { standalone = false }
   return 0

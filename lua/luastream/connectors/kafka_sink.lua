@@ -141,7 +141,7 @@ end
 
 ---@param endpoint luastream.Endpoint
 ---@return luastream.WriteFormat
-local function formatter_of(endpoint)
+function kafka_sink.formatter(endpoint)
   local most_bytes = tonumber(endpoint.properties["message.max.bytes"])
   local convert = endpoint.options.format and write_formats[endpoint.options.format]().format
   local function screen(batch, node) return C.ls_kafka_screen(batch, most_bytes, node.id) end
@@ -155,7 +155,7 @@ end
 ---@param job luastream.Job
 ---@return luastream.Writer
 function kafka_sink.open(endpoint, job)
-  local writer = Writer.new(formatter_of(endpoint))
+  local writer = Writer.new(kafka_sink.formatter(endpoint))
   writer.health = kafka.health(endpoint, function(report)
     job:fail(report)
     job:lose(writer)

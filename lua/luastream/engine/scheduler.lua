@@ -189,15 +189,33 @@ function scheduler.await(condition)
   take_events(-1)
 end
 
+local function wake_due()
+  while timers[1] and (not timers[1].task or timers[1].at <= C.ls_clock()) do
+    wake(heap.take(timers))
+  end
+end
+
 local function await_events()
   local busy = #ready > 0 or #paused > 0
   local seconds = busy and 0 or timers[1] and math.max(timers[1].at - C.ls_clock(), 0) or -1
   local skips = scheduler.skips_time and seconds > 0
   take_events(skips and 0 or seconds)
   if skips and #ready == 0 then C.ls_skip_time(seconds) end
-  while timers[1] and (not timers[1].task or timers[1].at <= C.ls_clock()) do
-    wake(heap.take(timers))
+  wake_due()
+end
+
+local function run_round()
+  local tasks = table.move(paused, 1, #paused, #ready + 1, ready)
+  ready, paused = {}, {}
+  for _, task in ipairs(tasks) do
+    current, scheduler.turns.count = task, scheduler.turns.count + 1
+    local ok, outcome = coroutine.resume(task)
+    if not ok then error(debug.traceback(task, outcome), 0) end
+    if outcome ~= suspend and coroutine.status(task) == "suspended" then
+      paused[#paused + 1] = task
+    end
   end
+  current = nil
 end
 
 --- Runs tasks until `main` returns, and returns its result.
@@ -207,20 +225,21 @@ function scheduler.run(main)
   local result
   scheduler.spawn(function() result = main() end)
   while true do
-    local tasks = table.move(paused, 1, #paused, #ready + 1, ready)
-    ready, paused = {}, {}
-    for _, task in ipairs(tasks) do
-      current, scheduler.turns.count = task, scheduler.turns.count + 1
-      local ok, outcome = coroutine.resume(task)
-      if not ok then error(debug.traceback(task, outcome), 0) end
-      if outcome ~= suspend and coroutine.status(task) == "suspended" then
-        paused[#paused + 1] = task
-      end
-    end
-    current = nil
+    run_round()
     if result then return result end
     await_events()
   end
+end
+
+--- Runs tasks until all of them wait. Returns when the first is due, if one waits for a time.
+---@return number?
+function scheduler.run_ready()
+  repeat
+    run_round()
+    take_events(0)
+    wake_due()
+  until #ready == 0 and #paused == 0
+  return timers[1] and timers[1].at
 end
 
 return scheduler

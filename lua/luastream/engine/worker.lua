@@ -1,6 +1,5 @@
 --- The life of a worker thread: load the script, then run the job, or help the thread that does.
 local Pool = require "luastream.engine.pool"
-local big_integer = require "luastream.json.big_integer"
 local buffer = require "string.buffer"
 local clients = require "luastream.clients"
 local compile = require "luastream.plan.compile"
@@ -8,6 +7,7 @@ local connectors = require "luastream.connectors"
 local core = require "luastream.core"
 local describe = require "luastream.plan.describe"
 local ffi = require "ffi"
+local loader = require "luastream.engine.loader"
 local log = require "luastream.library.log"
 local plan = require "luastream.plan"
 local scheduler = require "luastream.engine.scheduler"
@@ -25,6 +25,7 @@ local C, context = core.C, core.context
 ---@field arguments string[]
 ---@field threads integer?
 ---@field until_end boolean?
+---@field log_format "text"|"json"?
 ---@field shape string? given to helpers: the plan that they must come to
 
 local WRONG_SCRIPT = 2
@@ -38,12 +39,11 @@ local function prepare_state(request)
   local seed = ffi.new "uint32_t[1]"
   C.ls_random_bytes(ffi.cast("uint8_t *", seed), 4)
   math.randomseed(seed[0])
-  local folder = request.name:match "^(.*)/" or "."
-  package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
-  package.cpath = ("%s/?.so;%s"):format(folder, package.cpath)
-  rawset(_G, "arg", table.move(request.arguments, 1, #request.arguments, 1, { [0] = request.name }))
-  rawset(_G, "print", log.print)
-  rawset(_G, "tonumber", big_integer.tonumber)
+  local globals, paths = loader.surroundings(request.name, request.arguments)
+  package.path, package.cpath = paths.path, paths.cpath
+  for name, value in pairs(globals) do
+    rawset(_G, name, value)
+  end
 end
 
 --- Runs `body`, and reports an error as one in the script.
@@ -57,20 +57,6 @@ local function blaming_script(body, ...)
     log.report(is_placed and text or ("%s: %s"):format(where, text))
   end
   return ok, result
-end
-
----@param request luastream.Request
----@return luastream.Stage[]
-local function load_script(request)
-  local chunk, problem = loadstring(request.source, "@" .. request.name)
-  if not chunk then error(problem, 0) end
-  chunk(unpack(request.arguments))
-  plan.seal(request.name)
-  jit.off() -- compiling the plan is not worth compiling
-  local stages = compile(plan.nodes)
-  jit.on()
-  collectgarbage()
-  return stages
 end
 
 ---@param request luastream.Request
@@ -169,9 +155,11 @@ return function()
   if request.command == "test" then return require "luastream.cli.test"(request.arguments) end
   shared.is_helper = request.shape ~= nil
   settings.until_end = request.until_end
+  log.use_format(request.log_format)
   prepare_state(request)
-  local ok, stages = blaming_script(load_script, request)
+  local ok, stages = blaming_script(loader.load, request.name, request.source, request.arguments)
   if not ok then return WRONG_SCRIPT end
+  collectgarbage()
   if request.command == "check" then
     return io.stdout:write(describe(plan.nodes, stages)) and io.stdout:flush() and 0 or 1
   end

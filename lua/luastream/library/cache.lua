@@ -50,10 +50,11 @@ local unnamed = 0
 ---@param address any
 ---@param given any
 ---@return luastream.Store
-local function open_store(address, given)
+---@return number? ttl
+function Cache.open_store(address, given)
   if (address_of.scheme(address) or ""):find "^rediss?$" then
     local connection, options = Redis.new("ls.cache", address, Cache.options, given)
-    return RedisStore.new(connection, options.ttl)
+    return RedisStore.new(connection, options.ttl), options.ttl
   end
   local name = type(address) == "string" and address:match "^memory:(.*)"
   if not name then
@@ -62,17 +63,15 @@ local function open_store(address, given)
     plan.require_loading 'ls.cache("memory:")'
     unnamed = unnamed + 1
   end
-  return MemoryStore.new(
-    name == "" and "#" .. unnamed or ":" .. name,
-    schema.options("ls.cache", Cache.options, given).ttl
-  )
+  local ttl = schema.options("ls.cache", Cache.options, given).ttl
+  return MemoryStore.new(name == "" and "#" .. unnamed or ":" .. name, ttl), ttl
 end
 
 ---@param address string
 ---@param options? table
 ---@return luastream.Cache
 function Cache.new(address, options)
-  local cache = setmetatable({ store = open_store(address, options) }, Cache)
+  local cache = setmetatable({ store = (Cache.open_store(address, options)) }, Cache)
   shared.objects[cache] = true
   return cache
 end

@@ -21,10 +21,37 @@ local function escape(text, controls)
   )
 end
 
+local as_json = false
+
+--- With "json", each entry is one line `{ time, level, message }`, and there is no progress line.
+---@param format "text"|"json"?
+function log.use_format(format)
+  if format ~= "json" then return end
+  as_json, log.on_terminal, log.CLEAR_LINE = true, false, ""
+end
+
+---@param text string
+function log.write(text) io.stderr:write(log.CLEAR_LINE .. text) end
+
+---@param level string
+---@param text string
+local function write_json(level, text)
+  local time, codec = require "luastream.library.time", require "luastream.json.codec"
+  local message = codec.encode(text):gsub("\127", "\\u007f")
+  log.write(
+    ('{"time":"%s","level":"%s","message":%s}\n'):format(
+      time.format(math.floor(C.ls_now() * 1000) / 1000),
+      level,
+      message
+    )
+  )
+end
+
 --- Writes lines for people, whatever the level.
 ---@param text string
 function log.report(text)
-  io.stderr:write(log.CLEAR_LINE .. escape(text, "[%z\1-\8\11-\31\127]") .. "\n")
+  if as_json then return write_json("error", text) end
+  log.write(escape(text, "[%z\1-\8\11-\31\127]") .. "\n")
 end
 
 --- Scripts' `print`.
@@ -33,7 +60,8 @@ function log.print(...)
   for i = 1, select("#", ...) do
     words[i] = tostring((select(i, ...)))
   end
-  io.stderr:write(log.CLEAR_LINE .. table.concat(words, "\t") .. "\n")
+  if as_json then return write_json("info", table.concat(words, "\t")) end
+  log.write(table.concat(words, "\t") .. "\n")
 end
 
 ---@param value any
@@ -52,6 +80,7 @@ local function at_level(level)
     for i = 1, select("#", ...) do
       words[#words + 1] = show((select(i, ...)))
     end
+    if as_json then return write_json(level, table.concat(words, " ", 3)) end
     log.report(escape(table.concat(words, " "), "\n"))
   end
 end

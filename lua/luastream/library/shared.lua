@@ -25,6 +25,8 @@ function shared.state(name)
   return states[name]
 end
 
+function shared.reset() states = {} end
+
 shared.objects[shared.state] = true
 
 return shared

@@ -43,6 +43,11 @@ local plan = {
   sealed = false,
 }
 
+--- Forgets the script, so that another can be loaded.
+function plan.reset()
+  plan.nodes, plan.sealed = {}, false
+end
+
 --- Raises unless the script is still being loaded.
 ---@param what string
 function plan.require_loading(what)
