@@ -172,6 +172,10 @@ struct ls_record {
 
 typedef enum { LS_DATA, LS_FLUSH, LS_END } ls_batch_mark;
 
+/* How far a watch follows a batch: to its end, past the retries that guard it, or past all
+ * handlers. */
+typedef enum { LS_UNTIL_DELIVERED, LS_UNTIL_RETRIED, LS_UNTIL_HANDLED } ls_watch;
+
 /* Records, the memory behind them, and the tickets of the source batches they came from. Whoever
  * is handed a batch passes it on, settles it or abandons it, exactly once. */
 typedef struct {
@@ -192,11 +196,12 @@ ls_batch *ls_batch_derive_unwatched(ls_batch *parent);
 void ls_batch_share(ls_batch *batch);
 /* Makes `batch` hold the tickets of `other`, but none of its memory. */
 void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other);
-/* Sends LS_SETTLED to `port` once all that is made from `batch` has a verdict or, for a
- * `hold`, has come through ls_batch_let_go. */
-void ls_batch_watch(ls_batch *batch, const ls_port *port, bool hold);
-/* Takes over a batch, and returns one like it without holds. */
-ls_batch *ls_batch_let_go(ls_batch *batch);
+/* Sends LS_SETTLED to `port` once all that is made from `batch` has a verdict, or has let go. */
+void ls_batch_watch(ls_batch *batch, const ls_port *port, ls_watch until);
+/* Takes over a batch, and returns one like it without the watches that end by `reached`. */
+ls_batch *ls_batch_let_go(ls_batch *batch, ls_watch reached);
+/* Notes that its records may owe something to messages that they do not name. */
+void ls_batch_mix(ls_batch *batch);
 /* Moves the records and memory of `other`, which nothing else uses, to the end of `batch`, and
  * settles it. `batch` must hold its tickets already. */
 void ls_batch_absorb(ls_batch *batch, ls_batch *other);
@@ -206,6 +211,8 @@ size_t ls_batch_length(const ls_batch *batch);
 void ls_batch_settle(ls_batch *batch);
 /* The records from `first` on will not be delivered: no source commits past them. */
 void ls_batch_abandon(ls_batch *batch, uint32_t first);
+/* The same for the sources on these lanes. To the others the batch is dropped on purpose. */
+void ls_batch_abandon_for(ls_batch *batch, uint32_t first, const uint32_t *lanes, uint32_t count);
 
 /* Adds copies of `records` and of all that they point to. */
 void ls_batch_adopt(ls_batch *batch, const ls_record *records, uint32_t count);

@@ -75,20 +75,27 @@ void ls_batch_hold_tickets(ls_batch *batch, const ls_batch *other) {
   }
 }
 
-void ls_batch_watch(ls_batch *batch, const ls_port *port, bool hold) {
+void ls_batch_watch(ls_batch *batch, const ls_port *port, ls_watch until) {
   ls_ticket *ticket = ls_ticket_new(port, NULL);
-  ticket->is_hold = hold;
+  ticket->until = until;
   ls_batch_attach(batch, ticket);
 }
 
-ls_batch *ls_batch_let_go(ls_batch *batch) {
+void ls_batch_mix(ls_batch *batch) { ls_body(batch)->mixed = true; }
+
+static bool ends_by(const ls_ticket *ticket, ls_watch reached) {
+  return ticket->until != LS_UNTIL_DELIVERED && ticket->until <= reached;
+}
+
+ls_batch *ls_batch_let_go(ls_batch *batch, ls_watch reached) {
   ls_batch_body *body = ls_body(batch);
-  bool has_holds = false;
-  for (size_t i = 0; i < body->ticket_count; i++) has_holds |= body->tickets[i]->is_hold;
-  if (!has_holds) return batch;
+  bool any_ends = false;
+  for (size_t i = 0; i < body->ticket_count; i++) any_ends |= ends_by(body->tickets[i], reached);
+  if (!any_ends) return batch;
   ls_batch *child = new_child(batch);
   for (size_t i = 0; i < body->ticket_count; i++) {
-    if (!body->tickets[i]->is_hold) ls_batch_attach(child, ls_ticket_hold(body->tickets[i]));
+    if (!ends_by(body->tickets[i], reached))
+      ls_batch_attach(child, ls_ticket_hold(body->tickets[i]));
   }
   for (uint32_t i = 0; i < batch->count; i++) ls_batch_add(child, &batch->records[i]);
   ls_batch_settle(batch);
@@ -120,31 +127,48 @@ void ls_batch_settle(ls_batch *batch) {
   free(tickets);
 }
 
+/* The sources that lose by an abandoned batch. Without `lanes`, all do. */
+typedef struct {
+  const uint32_t *lanes;
+  uint32_t count;
+} losers;
+
+static void spoil(ls_ticket *ticket, uint64_t serial, losers who) {
+  bool loses = !who.lanes || !ticket->source;
+  for (uint32_t i = 0; i < who.count && !loses; i++) loses = who.lanes[i] == ticket->lane;
+  if (loses) ls_ticket_spoil(ticket, serial);
+}
+
 /* Spoils the source tickets of a record's messages. Returns false if one of them has none. */
-static bool spoil_sources(const ls_batch_body *body, const ls_record *record) {
+static bool spoil_sources(const ls_batch_body *body, const ls_record *record, losers who) {
   bool found = record->envelope->part_count > 0;
   for (uint32_t i = 0; i < record->envelope->part_count; i++) {
     const ls_record *part = &record->envelope->parts[i];
-    if (!part->failure && !spoil_sources(body, part)) return false;
+    if (!part->failure && !spoil_sources(body, part, who)) return false;
   }
   for (size_t i = 0; i < body->ticket_count && record->envelope->part_count == 0; i++) {
     ls_ticket *ticket = body->tickets[i];
     if ((uint64_t)record->serial - ticket->first_serial >= ticket->serials) continue;
-    ls_ticket_spoil(ticket, (uint64_t)record->serial);
+    spoil(ticket, (uint64_t)record->serial, who);
     found = true;
   }
   return found;
 }
 
-void ls_batch_abandon(ls_batch *batch, uint32_t first) {
+void ls_batch_abandon_for(ls_batch *batch, uint32_t first, const uint32_t *lanes, uint32_t count) {
   ls_batch_body *body = ls_body(batch);
+  losers who = {lanes, count};
   bool is_traced = first < batch->count && !body->mixed;
   for (uint32_t i = first; is_traced && i < batch->count; i++)
-    is_traced = spoil_sources(body, &batch->records[i]);
+    is_traced = spoil_sources(body, &batch->records[i], who);
   for (size_t i = 0; i < body->ticket_count; i++) {
-    if (!is_traced || !body->tickets[i]->source) ls_ticket_spoil(body->tickets[i], 0);
+    if (!is_traced || !body->tickets[i]->source) spoil(body->tickets[i], 0, who);
   }
   ls_batch_settle(batch);
+}
+
+void ls_batch_abandon(ls_batch *batch, uint32_t first) {
+  ls_batch_abandon_for(batch, first, NULL, 0);
 }
 
 /* ---- Records ---- */

@@ -65,7 +65,7 @@ void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
   ticket->start = has_offsets ? (int64_t)batch->records[0].envelope->offset : source->position;
   ticket->position = source->position = position;
   ls_batch_attach(batch, ticket);
-  batch->lane = source->lane;
+  batch->lane = ticket->lane = source->lane;
   /* Serials count offsets or else bytes, which leaves numbers for the values inside a run. */
   uint64_t serials = ticket->serials =
       has_offsets ? (uint64_t)(position - ticket->start) : ls_batch_length(batch) + batch->count;

@@ -10,10 +10,10 @@
 typedef struct {
   atomic_uint holds;
   _Atomic uint64_t first_lost; /* the lowest serial of which something was not delivered */
-  bool is_hold;
+  ls_watch until;
   ls_port port;
   ls_source *source;
-  uint32_t epoch;
+  uint32_t lane, epoch;
   uint64_t sequence;
   uint64_t first_serial, serials;
   int64_t start, position; /* where the source stood before the batch, and after it */

@@ -79,7 +79,7 @@ void ls_credit_part(lua_State *L, ls_parts *parts, uint32_t position, ls_record 
   bool is_own_doc;
   const ls_part *behind = ls_part_behind(L, parts, position, &is_own_doc);
   const ls_record *part = behind ? behind->part : NULL;
-  ls_body(parts->cursor->out)->mixed |= !is_own_doc;
+  if (!is_own_doc) ls_batch_mix(parts->cursor->out);
   result->envelope = part ? part->envelope : parts->partless;
   if (!part) return;
   result->line = part->line;

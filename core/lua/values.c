@@ -163,6 +163,9 @@ static int emit_each(lua_State *L) {
     if (parts.count > 0)
       ls_credit_part(L, &parts, position, &cursor->out->records[cursor->out->count - 1]);
   }
+  /* A part that has no result may have been folded into another's. */
+  if (parts.count > 0 && cursor->out->count - count_before != parts.count)
+    ls_batch_mix(cursor->out);
   lua_pushboolean(L, true);
   return 1;
 }

@@ -85,6 +85,13 @@ describe("the HTTP sink", function()
     end
   )
 
+  it("waits for a catch that waits, below a retry", function()
+    local server = serve(box, "return { status = doc < 0 and 422 or 200 }")
+    box:lines(([[ls.from({ 1, -2, 3, -4, -5, 6 }):to("%s"):retry({ attempts = 2, delay = 0 })
+      :catch(function(_, n) ls.sleep(0.01) return -n end)]]):format(server))
+    assert.equal("1 -2 -2 2 3 -4 -4 4 -5 -5 5 6", table.concat(server:each "body", " "))
+  end)
+
   it("stops at a refusal that no handler takes", function()
     local server = serve(box, "return { status = doc == 2 and 415 or 204 }")
     local result = box:run(('ls.from({ 1, 2, 3 }):to("%s")'):format(server))

@@ -19,7 +19,7 @@ describe("a ticket", function()
     function()
       random.cases(300, function()
         local live, delivered = { C.ls_batch_new(nil, 0) }, true
-        C.ls_batch_watch(live[1], ffi.new("ls_port", core.context.loop, 1), false)
+        C.ls_batch_watch(live[1], ffi.new("ls_port", core.context.loop, 1), C.LS_UNTIL_DELIVERED)
         while live[1] do
           assert.same({}, verdicts())
           local batch, move = random.pick(live), math.random(8)

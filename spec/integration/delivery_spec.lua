@@ -196,6 +196,28 @@ describe("delivery from Kafka #integration", function()
     end
   end)
 
+  it("commits none of the parts that a step has folded into one that fails", function()
+    for _, step in ipairs { "map", "flat_map" } do
+      local from = kafka.topic():send_numbered(1, 6)
+      local script =
+        'ls.from("%s?group=g"):batch({ count = 6 }):%s(function(list) return { list[6] } end):sample(1):consume(error)'
+      assert.same(
+        { 1, 0 },
+        { box:run(script:format(from, step), "--until-end").status, from:committed "g" }
+      )
+    end
+  end)
+
+  it("commits nothing that take has left of one source, while a branch reads another", function()
+    local a = kafka.topic():send { "1", "2", "3", "4", "5", "6" }
+    local script =
+      [[local b = ls.from(function() ls.sleep(0.1) return not io.open "done" and ls.drop or nil end)
+      ls.merge(ls.from("%s?group=g"), b):batch({ count = 2 }):take(1):consume(function() io.open("done", "w") end)
+      b:to("-")]]
+    lines(script, a)
+    assert.equal(2, a:committed "g")
+  end)
+
   it("fails no message whose chosen topic cannot be made during an outage", function()
     local topic = kafka.named(servers.unique "new")
     servers.crash "kafka"

@@ -170,6 +170,17 @@ describe("Redis #integration", function()
       assert.matches("is down: Connection refused", letters[1].error)
     end)
 
+    it("fails each of the messages that came of one, and no other", function()
+      servers.crash "redis"
+      assert.same(
+        { "3" },
+        box:lines [[local cache = ls.cache(ls.env "REDIS_URL", { retries = 0 })
+        ls.from({ { 1, 2, 3 } }):flat_map(function(list) return list end):catch("log")
+          :map(function(n) if n < 3 then cache:set(n, n) end return n end):dead_letter("dead"):to("-")]]
+      )
+      assert.equal(2, #box:documents "dead")
+    end)
+
     it("or out of memory, or silent, loses no write", function()
       for trouble, cure in pairs {
         ["config set maxmemory 1"] = "config set maxmemory 0",

@@ -225,6 +225,21 @@ describe("concurrency", function()
       end
     )
 
+    it(
+      "counts its attempts when its whole list is retried, below a handler",
+      function()
+        assert.equal(
+          "1 3 2",
+          simulate(
+            LIST
+              .. [[:catch("log"):flat_map(function(list) return list end)
+        :map(function(doc, msg) assert(doc.n ~= 2) return msg.attempt == 3 and doc.n or error() end)
+        :retry({}):catch(function() return 2 end):batch({ count = 9 }):flat_map(function(l) return { l[1], l[3], l[2] } end):to("-")]]
+          )
+        )
+      end
+    )
+
     it("comes back as the string, text or tombstone that it was", function()
       box:write("in", '"123"\n')
       assert.equal(

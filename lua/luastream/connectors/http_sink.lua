@@ -173,7 +173,7 @@ function HttpWriter:await_handlers(refused)
     self.moved:notify()
   end)
   refused.lane, self.awaited = self.handled_lane, self.awaited + 1
-  C.ls_batch_watch(refused, port, true)
+  C.ls_batch_watch(refused, port, C.LS_UNTIL_HANDLED)
   self:take_refusal(refused)
   while not is_handled or self.handled[1] do
     local parcel = table.remove(self.handled, 1)

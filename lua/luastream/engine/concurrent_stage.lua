@@ -126,7 +126,7 @@ function Stage:hold_key(turn)
     self:release_key(turn)
   end)
   self.held = self.held + 1
-  C.ls_batch_watch(turn.out, port, true)
+  C.ls_batch_watch(turn.out, port, C.LS_UNTIL_RETRIED)
 end
 
 -- Leaving -----------------------------------------------------------------------------------------

@@ -79,11 +79,12 @@ local function enter_afresh(out, record)
   end
 end
 
---- Where no retry can bring a message back any more, the next of its key may have its turn.
+--- Tells what waits for a message to get this far, such as the next of its key, that it has.
+---@param reached integer an `ls_watch`
 ---@param push luastream.Emit
 ---@return luastream.Emit
-local function letting_go(push)
-  return function(batch) return push(C.ls_batch_let_go(batch)) end
+local function letting_go(reached, push)
+  return function(batch) return push(C.ls_batch_let_go(batch, reached)) end
 end
 
 --- The way from `from` into `into`, keeping the books that handlers below need.
@@ -102,7 +103,7 @@ local function edge(from, into, earlier_routes, push)
   local is_past_retries = (from.handler and not into.handler)
     or not (into.awaits_retry or into.retries_in_place)
   if is_past_retries and (from.awaits_retry or from.retries_in_place) then
-    push = letting_go(push)
+    push = letting_go(C.LS_UNTIL_RETRIED, push)
   end
   if from.handler and not into.handler and into.guarded then
     push = batches.per_record(push, enter_afresh)
@@ -127,8 +128,10 @@ return function(job)
   for number = #job.stages, 1, -1 do
     local stage = job.stages[number]
     prepare(job, stage)
-    local push =
-      stage.open(branches[stage] and fan_out(branches[stage]) or letting_go(ending(job, stage)))
+    local push = stage.open(
+      branches[stage] and fan_out(branches[stage])
+        or letting_go(C.LS_UNTIL_HANDLED, ending(job, stage))
+    )
     if stage.inputs[2] then push = awaiting_all(push, #stage.inputs) end
     local intake = stage.intake or not stage.inputs[1] and { head = stage, push = push }
     if intake then table.insert(heads, 1, intake) end

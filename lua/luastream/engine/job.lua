@@ -4,6 +4,7 @@ local clients = require "luastream.clients"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
+local ffi = require "ffi"
 local log = require "luastream.library.log"
 local scheduler = require "luastream.engine.scheduler"
 local settings = require "luastream.settings"
@@ -229,14 +230,21 @@ end
 ---@param batch luastream.Batch
 ---@param first? integer the records before this one have been passed on
 function Job:discard(stage, batch, first)
-  local on_purpose, feed = stage.unwanted and not self.failed, self.feed_of[batch.lane]
-  for node in pairs(feed and { [feed.node] = true } or stage.sources) do
-    -- Where another branch reads on, its messages must still count as done.
-    if on_purpose and not self.feeds[node].head.unwanted then return C.ls_batch_settle(batch) end
-    if not on_purpose then self.cut_short[node] = true end
+  local feed = self.feed_of[batch.lane]
+  local sources = feed and { [feed.node] = true } or stage.sources
+  if not stage.unwanted or self.failed then
+    for node in pairs(sources) do
+      self.cut_short[node] = true
+    end
+    if batch.count > 0 then return C.ls_batch_abandon(batch, first or 0) end
   end
-  if batch.count == 0 then return C.ls_batch_settle(batch) end
-  C.ls_batch_abandon(batch, first or 0)
+  -- It is dropped on purpose. Where another branch reads on, its messages must count as done.
+  local lanes = {}
+  for lane, each in pairs(batch.count > 0 and self.feed_of or {}) do
+    lanes[#lanes + 1] = sources[each.node] and each.head.unwanted and lane or nil
+  end
+  if not lanes[1] then return C.ls_batch_settle(batch) end
+  C.ls_batch_abandon_for(batch, first or 0, ffi.new("uint32_t[?]", #lanes, lanes), #lanes)
 end
 
 -- Running -----------------------------------------------------------------------------------------

@@ -62,6 +62,7 @@ function parts.follow(cursor, result)
     if not own_docs[position] then return false end
     ordered[position], is_same = all[owners[position]], is_same and owners[position] == position
   end
+  if #ordered < #all then C.ls_batch_mix(cursor.out) end -- the others may be folded into these
   if not is_same or #ordered < #all then set_parts(cursor, ordered) end
   return true
 end

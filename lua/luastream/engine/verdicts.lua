@@ -26,7 +26,7 @@ end
 ---@return luastream.Batch batch
 function Verdicts:watch(batch)
   self.open = self.open + 1
-  C.ls_batch_watch(batch, self.port, false)
+  C.ls_batch_watch(batch, self.port, C.LS_UNTIL_DELIVERED)
   return batch
 end
 

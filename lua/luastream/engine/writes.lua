@@ -43,6 +43,13 @@ function writes.depend_on(write)
   end
 end
 
+--- Whether a handler would get the same message for two records.
+---@param a luastream.Record
+---@param b luastream.Record?
+local function is_same(a, b)
+  return b and a.serial == b.serial and a.entry == b.entry and a.route == b.route
+end
+
 --- Takes over the results of a run, and returns them once its writes are confirmed. A message whose
 --- write has failed stands there as a failure, in place of its results.
 ---@param run luastream.Run
@@ -52,7 +59,7 @@ function writes.confirm(run, out)
   local mended, kept, last_failed = nil, 0, nil
   local function keep_until(stop)
     for i = kept, stop - 1 do
-      if out.records[i].serial ~= last_failed then C.ls_batch_add(mended, out.records + i) end
+      if not is_same(out.records + i, last_failed) then C.ls_batch_add(mended, out.records + i) end
     end
     kept = stop
   end
@@ -63,11 +70,11 @@ function writes.confirm(run, out)
       C.ls_batch_abandon(out, out.count)
       if mended then C.ls_batch_settle(mended) end
       return nothing
-    elseif problem and record and record.serial ~= last_failed then
+    elseif problem and record and not is_same(record, last_failed) then
       mended = mended or C.ls_batch_derive(out)
       keep_until(dependency.position)
       C.ls_batch_add_failure(mended, record, failures.draft(C.LS_ERROR, dependency.step, problem))
-      last_failed = record.serial
+      last_failed = record
     end
   end
   if not mended then return out end

@@ -90,7 +90,7 @@ return {
         if written then
           mail[out] = nil
           tally.add("failed", written.count)
-          written = C.ls_batch_let_go(written)
+          written = C.ls_batch_let_go(written, C.LS_UNTIL_HANDLED)
           writer:write(verdicts and verdicts:watch(written) or written, "dead_lettered")
         elseif out.mark == C.LS_FLUSH then
           writer:flush()

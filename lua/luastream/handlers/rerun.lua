@@ -3,6 +3,7 @@ local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
 local common = require "luastream.handlers.common"
 local failures = require "luastream.engine.failures"
+local ffi = require "ffi"
 local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 
@@ -110,6 +111,27 @@ local function run_through(stages, input, results)
   end
 end
 
+--- An envelope for the next try. The parts of a list get one too, since results may take theirs.
+---@param batch luastream.Batch
+---@param last any
+---@param node luastream.Node
+---@param slot luastream.RetrySlot
+---@param number integer the slot's
+---@return any envelope
+local function next_envelope(batch, last, node, slot, number)
+  local envelope = C.ls_batch_envelope(batch, last)
+  envelope.attempt, envelope.retry_slot, envelope.passed = last.attempt + 1, number, slot.failed_at
+  envelope.retried_by, envelope.tries = node.id, slot.tries + 1
+  if last.part_count == 0 then return envelope end
+  local parts =
+    ffi.cast("ls_record *", C.ls_batch_store_records(batch, last.parts, last.part_count)) --[[@as any]]
+  for i = 0, last.part_count - 1 do
+    parts[i].envelope = next_envelope(batch, parts[i].envelope, node, slot, number)
+  end
+  envelope.parts = parts
+  return envelope
+end
+
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
 ---@param slots luastream.RetrySlot[]
@@ -126,11 +148,8 @@ function rerun.run(stage, batch, slots)
     do
       local origin = slots[first].origin
       local record = C.ls_batch_add_value(input, origin, origin.kind, origin.data, origin.length)
-      local envelope = C.ls_batch_envelope(input, origin.envelope)
-      envelope.attempt, envelope.retry_slot, envelope.passed =
-        envelope.attempt + 1, first, model.failed_at
-      envelope.retried_by, envelope.tries = stage.node.id, model.tries + 1
-      record.envelope, record.route, first = envelope, model.route, first + 1
+      record.envelope = next_envelope(input, origin.envelope, stage.node, model, first)
+      record.route, first = model.route, first + 1
     end
     run_through(stages_for(stage, model), input, results)
   end

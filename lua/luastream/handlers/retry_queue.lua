@@ -176,7 +176,7 @@ function Queue:divert(batch, slots, chosen)
   end
   local rest = rerun.without_replaced(batch, chosen)
   self.queued = self.queued + 1
-  self.writer:write(self.verdicts:watch(C.ls_batch_let_go(mail)), "queued")
+  self.writer:write(self.verdicts:watch(C.ls_batch_let_go(mail, C.LS_UNTIL_HANDLED)), "queued")
   batches.pass_on(self.emit, rest)
 end
 

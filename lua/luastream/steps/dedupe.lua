@@ -70,7 +70,7 @@ function Deduper:send(piece, emit)
       self.changed:notify()
     end)
     self.open = self.open + 1
-    C.ls_batch_watch(piece.batch, port, false)
+    C.ls_batch_watch(piece.batch, port, C.LS_UNTIL_DELIVERED)
   end
   batches.pass_on(emit, piece.batch)
 end
