@@ -1,6 +1,5 @@
 --- The progress line and the closing summary, for a person at a terminal.
 local C = require("luastream.core").C
-local ffi = require "ffi"
 local log = require "luastream.library.log"
 local tally = require "luastream.engine.tally"
 
@@ -66,14 +65,8 @@ function Progress:summarise()
       self:rate()
     )
   )
-  for n = 0, math.huge do
-    if C.ls_job_counter_name(self.job, n) == nil then break end
-    local name = ffi.string(C.ls_job_counter_name(self.job, n))
-    if name:sub(1, #tally.PREFIX) ~= tally.PREFIX then
-      log.report(
-        ("%s: %s"):format(name, grouped(C.ls_counter_add(C.ls_job_counter(self.job, name), 0)))
-      )
-    end
+  for _, counter in ipairs(tally.of_scripts(self.job)) do
+    log.report(("%s: %s"):format(counter.name, grouped(counter.total)))
   end
 end
 

@@ -11,16 +11,13 @@ local ffi = require "ffi"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
+local set = require "luastream.set"
 
 local C = core.C
 
 --- Errors that say nothing about the command: the server cannot serve just now.
-local OUTAGES = {}
-for code in
-  ("LOADING BUSY TRYAGAIN MASTERDOWN CLUSTERDOWN READONLY OOM MISCONF NOREPLICAS NOAUTH"):gmatch "%S+"
-do
-  OUTAGES[code] = true
-end
+local OUTAGES =
+  set "LOADING BUSY TRYAGAIN MASTERDOWN CLUSTERDOWN READONLY OOM MISCONF NOREPLICAS NOAUTH"
 
 --- Commands that were sent together.
 ---@class luastream.RedisRequest: luastream.Write
@@ -85,6 +82,12 @@ Connection.OPTIONS = {
     { doc = "the certificates to trust for `rediss://`, instead of the system's" }
   ),
 }
+
+---@param address any
+---@return boolean
+function Connection.serves(address)
+  return (address_of.scheme(address) or ""):find "^rediss?$" ~= nil
+end
 
 local scratch = buffer.new()
 

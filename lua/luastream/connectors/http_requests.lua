@@ -4,14 +4,11 @@ local client = require "luastream.clients.http"
 local codec = require "luastream.json.codec"
 local ffi = require "ffi"
 local packed_pairs = require "luastream.engine.pairs"
+local set = require "luastream.set"
 
 --- They are about one connection or one body, so a message's own would be wrong here.
-local NOT_PASSED_ON = {}
-for name in
-  ("host connection keep-alive te trailer upgrade expect transfer-encoding content-length content-encoding content-type accept-encoding proxy-authorization authorization cookie x-http-method-override"):gmatch "%S+"
-do
-  NOT_PASSED_ON[name] = true
-end
+local NOT_PASSED_ON =
+  set "host connection keep-alive te trailer upgrade expect transfer-encoding content-length content-encoding content-type accept-encoding proxy-authorization authorization cookie x-http-method-override"
 local LARGEST_REPLY = 2 ^ 24
 
 local requests = {}

@@ -1,6 +1,7 @@
 --- A URL as a sink. Requests go one after another, each until the server takes or refuses it.
 local Health = require "luastream.connectors.health"
 local Writer = require "luastream.engine.writer"
+local batches = require "luastream.engine.batches"
 local client = require "luastream.clients.http"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
@@ -166,14 +167,12 @@ end
 --- Gives a refusal to the handlers, and sends what they make of it before anything else.
 ---@param refused luastream.Batch
 function HttpWriter:await_handlers(refused)
-  local port, is_handled
-  port = scheduler.listen(function(event)
-    scheduler.close(port)
-    is_handled, self.has_stopped = true, self.has_stopped or event.value == 0
+  local is_handled
+  batches.watch(refused, C.LS_UNTIL_HANDLED, function(arrived)
+    is_handled, self.has_stopped = true, self.has_stopped or not arrived
     self.moved:notify()
   end)
   refused.lane, self.awaited = self.handled_lane, self.awaited + 1
-  C.ls_batch_watch(refused, port, C.LS_UNTIL_HANDLED)
   self:take_refusal(refused)
   while not is_handled or self.handled[1] do
     local parcel = table.remove(self.handled, 1)

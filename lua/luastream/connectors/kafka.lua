@@ -22,6 +22,13 @@ local RESERVED = {
   ["transactional.id"] = "transactions are not used",
 }
 
+--- Other names for properties that we set.
+local ALIASES = {
+  ["compression.codec"] = "compression.type",
+  ["delivery.timeout.ms"] = "message.timeout.ms",
+  ["queue.buffering.max.ms"] = "linger.ms",
+}
+
 local kafka = {}
 
 kafka.options = {
@@ -135,20 +142,10 @@ function kafka.properties(owner, address, options, own)
     properties[name] = key.text(value)
   end
   for name, value in pairs(options.rdkafka or {}) do
-    local text = check_property(owner, name, value)
-    for _, ours in ipairs(kafka.ALIASES[name] or {}) do
-      properties[ours] = nil
-    end
-    properties[name == "queue.buffering.max.ms" and "linger.ms" or name] = text
+    properties[ALIASES[name] or name] = check_property(owner, name, value)
   end
   return properties
 end
-
---- Other names for properties that we set.
-kafka.ALIASES = {
-  ["compression.codec"] = { "compression.type" },
-  ["delivery.timeout.ms"] = { "message.timeout.ms" },
-}
 
 --- Properties as C takes them. The array borrows the table's strings.
 ---@param properties table<string, string>

@@ -1,6 +1,7 @@
 --- Small operations on batches, which stages share.
 local C = require("luastream.core").C
 local ffi = require "ffi"
+local scheduler = require "luastream.engine.scheduler"
 local settings = require "luastream.settings"
 
 --- Takes over a batch. It may wait, which is how back pressure travels upstream.
@@ -38,6 +39,19 @@ function batches.unshared(batch)
   local own = batches.slice(batch, 0, batch.count)
   C.ls_batch_settle(batch)
   return own
+end
+
+--- Calls `listener` once, when all that is made from a batch has got as far as `goal`, or will not.
+---@param batch luastream.Batch one that no other branch shares
+---@param goal integer an `ls_watch`
+---@param listener fun(arrived: boolean) it must not wait
+function batches.watch(batch, goal, listener)
+  local port
+  port = scheduler.listen(function(event)
+    scheduler.close(port)
+    listener(event.value == 1)
+  end)
+  C.ls_batch_watch(batch, port, goal)
 end
 
 --- Emits a batch, or settles it if nothing is left in it.

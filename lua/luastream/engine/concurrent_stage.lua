@@ -119,14 +119,11 @@ end
 
 ---@param turn luastream.Turn
 function Stage:hold_key(turn)
-  local port
-  port = scheduler.listen(function()
-    scheduler.close(port)
+  batches.watch(turn.out, C.LS_UNTIL_RETRIED, function()
     self.held = self.held - 1
     self:release_key(turn)
   end)
   self.held = self.held + 1
-  C.ls_batch_watch(turn.out, port, C.LS_UNTIL_RETRIED)
 end
 
 -- Leaving -----------------------------------------------------------------------------------------

@@ -120,13 +120,13 @@ local methods = {}
 
 ---@param record luastream.Record
 ---@return string?
-local function bytes_of(record)
+function message.bytes_of(record)
   return record.kind ~= C.LS_TOMBSTONE and ffi.string(record.data, record.length) or nil
 end
 
 local function reason_of(reason) return reason == nil and "rejected" or tostring(reason) end
 
-function methods.bytes(msg) return bytes_of(run_of(msg).cursor.record) end
+function methods.bytes(msg) return message.bytes_of(run_of(msg).cursor.record) end
 
 function methods.reject(msg, reason)
   local run = run_of(msg)
@@ -156,7 +156,7 @@ local part_getters = {
 
 local part_methods = {}
 
-function part_methods.bytes(part) return run_of(part) and bytes_of(part._record) end
+function part_methods.bytes(part) return run_of(part) and message.bytes_of(part._record) end
 
 function part_methods.reject(part, reason)
   local run = run_of(part)

@@ -125,9 +125,11 @@ return {
       if node.args.fn == "log" then
         log.warn(("%s: %s"):format(failures.headline(failed, err), err.message))
         tally.add("failed", 1)
-        return common.announce_drop(stage, origin)
+        return common.announce_drop(stage, origin.serial)
       end
-      if not catcher:replace(out, origin, err, route) then common.announce_drop(stage, origin) end
+      if not catcher:replace(out, origin, err, route) then
+        common.announce_drop(stage, origin.serial)
+      end
     end
 
     --- Where calls overlap, each message is first only marked, for `Catcher:advance`.
@@ -147,7 +149,7 @@ return {
       end
       local function deliver(out, notes)
         for _, serial in pairs(notes.all) do
-          common.announce_drop(stage, { serial = serial })
+          common.announce_drop(stage, serial)
         end
         leave(out)
       end

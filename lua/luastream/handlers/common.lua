@@ -33,10 +33,10 @@ end
 
 --- Tells the steps above that wait for verdicts that a message will not be delivered.
 ---@param stage luastream.Stage
----@param origin luastream.Record
-function common.announce_drop(stage, origin)
+---@param serial number
+function common.announce_drop(stage, serial)
   for _, listener in ipairs(stage.drop_listeners) do
-    listener(origin.serial)
+    listener(serial)
   end
 end
 

@@ -48,8 +48,8 @@ end
 ---@type luastream.Step
 return {
   name = "dead_letter",
-  doc = "Writes a failed message to a file or a topic. It counts as done once that is synced or confirmed.",
-  arguments = { schema.text("address", { doc = 'a path, `"-"`, or a `kafka://` address' }) },
+  doc = "Writes a failed message to a file, a topic or a URL. It counts as done once that is synced or confirmed.",
+  arguments = { schema.text("address", { doc = 'a path, `"-"`, a `kafka://` address, or a URL' }) },
   options = options,
   handler = true,
   parse = function(address, given)
@@ -76,7 +76,7 @@ return {
       pen.out = mail[out]
       local write = node.args.envelope and letters.write or letters.write_bare
       write(pen, origin, err, node.sink.has_headers)
-      common.announce_drop(stage, origin)
+      common.announce_drop(stage, origin.serial)
     end
 
     local function flush(marker)

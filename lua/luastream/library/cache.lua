@@ -2,7 +2,6 @@
 local MemoryStore = require "luastream.clients.memory_store"
 local Redis = require "luastream.clients.redis"
 local RedisStore = require "luastream.clients.redis_store"
-local address_of = require "luastream.connectors.address"
 local codec = require "luastream.json.codec"
 local key = require "luastream.key"
 local plan = require "luastream.plan"
@@ -52,7 +51,7 @@ local unnamed = 0
 ---@return luastream.Store
 ---@return number? ttl
 function Cache.open_store(address, given)
-  if (address_of.scheme(address) or ""):find "^rediss?$" then
+  if Redis.serves(address) then
     local connection, options = Redis.new("ls.cache", address, Cache.options, given)
     return RedisStore.new(connection, options.ttl), options.ttl
   end

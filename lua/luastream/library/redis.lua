@@ -1,17 +1,13 @@
 --- `ls.redis`: any command, as an ordinary call.
 local Connection = require "luastream.clients.redis"
-local address_of = require "luastream.connectors.address"
 local codec = require "luastream.json.codec"
 local key = require "luastream.key"
 local script = require "luastream.script"
+local set = require "luastream.set"
 
 --- These change the connection, which all messages share.
-local EXCLUSIVE = {}
-for name in
-  ("AUTH HELLO SELECT RESET QUIT MULTI WATCH MONITOR SYNC PSYNC SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE"):gmatch "%S+"
-do
-  EXCLUSIVE[name] = true
-end
+local EXCLUSIVE =
+  set "AUTH HELLO SELECT RESET QUIT MULTI WATCH MONITOR SYNC PSYNC SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE"
 
 ---@class luastream.Redis
 ---@field private connection luastream.RedisConnection
@@ -22,7 +18,7 @@ Redis.__index = Redis
 ---@param options? table
 ---@return luastream.Redis
 function Redis.new(address, options)
-  if not (address_of.scheme(address) or ""):find "^rediss?$" then
+  if not Connection.serves(address) then
     script.fail "ls.redis: the address must be like redis://host:6379/0"
   end
   return setmetatable(

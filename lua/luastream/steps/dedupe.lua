@@ -59,18 +59,15 @@ end
 ---@param emit luastream.Emit
 function Deduper:send(piece, emit)
   if piece.claims[1] then
-    local port
-    port = scheduler.listen(function(event)
-      scheduler.close(port)
+    batches.watch(piece.batch, C.LS_UNTIL_DELIVERED, function(delivered)
       for _, claim in ipairs(piece.claims) do
-        self:resolve(claim, event.value == 1)
+        self:resolve(claim, delivered)
         if self.by_serial[claim.serial] == claim then self.by_serial[claim.serial] = nil end
       end
       self.open = self.open - 1
       self.changed:notify()
     end)
     self.open = self.open + 1
-    C.ls_batch_watch(piece.batch, port, C.LS_UNTIL_DELIVERED)
   end
   batches.pass_on(emit, piece.batch)
 end

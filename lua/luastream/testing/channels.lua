@@ -132,7 +132,7 @@ end
 ---@return luastream.TestMessage
 local function message_of(record)
   return {
-    bytes = record.kind ~= C.LS_TOMBSTONE and ffi.string(record.data, record.length) or nil,
+    bytes = message.bytes_of(record),
     is_text = record.kind == C.LS_TEXT,
     key = core.text(record.envelope.key),
     headers = packed_pairs.unpack(record.envelope.headers),

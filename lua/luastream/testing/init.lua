@@ -6,7 +6,6 @@ local Headers = require "luastream.engine.headers"
 local Job = require "luastream.engine.job"
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
-local ffi = require "ffi"
 local key = require "luastream.key"
 local loader = require "luastream.engine.loader"
 local ls = require "luastream"
@@ -16,6 +15,7 @@ local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local settings = require "luastream.settings"
 local shared = require "luastream.library.shared"
+local tally = require "luastream.engine.tally"
 
 local C = core.C
 
@@ -189,10 +189,8 @@ end
 ---@return table<string, number>
 local function counter_totals()
   local totals = {}
-  for n = 0, math.huge do
-    local name = C.ls_job_counter_name(core.context.job, n)
-    if name == nil then return totals end
-    totals[ffi.string(name)] = C.ls_counter_add(C.ls_job_counter(core.context.job, name), 0)
+  for _, counter in ipairs(tally.of_scripts()) do
+    totals[counter.name] = counter.total
   end
   return totals
 end
