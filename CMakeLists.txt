@@ -26,7 +26,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  luajit libuv libisal libzstd libarchive openssl>=3 rdkafka>=2 hiredis libcurl>=7.85)
+  luajit libuv libisal libzstd libarchive openssl>=3 rdkafka>=2 hiredis libcurl>=7.85
+  expat sqlite3 libmicrohttpd libedit)
 find_program(LUAJIT luajit REQUIRED)
 
 file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS core/*.c)

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
 build_packages=(build-essential cmake pkg-config luajit libluajit-5.1-dev libuv1-dev libisal-dev
   libzstd-dev libarchive-dev libssl-dev librdkafka-dev libhiredis-dev libcurl4-openssl-dev
-  lua-cjson)
+  libexpat1-dev libsqlite3-dev libmicrohttpd-dev libedit-dev lua-cjson)
 
 # Installs the Debian packages that are missing. Elsewhere it remembers them, for `explain_missing`.
 need_packages() {
