@@ -14,6 +14,7 @@ typedef struct ls_job ls_job;
 typedef struct ls_loop ls_loop;
 typedef struct ls_reader ls_reader;
 typedef struct ls_redis ls_redis;
+typedef struct ls_server ls_server;
 typedef struct ls_sink ls_sink;
 typedef struct ls_source ls_source;
 typedef struct ls_tracker ls_tracker;
@@ -36,6 +37,8 @@ typedef struct {
 
 typedef enum {
   LS_BATCH,     /* from a source: `pointer` is a batch, now the receiver's */
+  LS_RETURNED,  /* from a source: the same, for the undelivered rest of a batch that it had sent */
+  LS_IDLE,      /* from a source: all that was begun on lane `value` has its verdict, or is back */
   LS_STALLED,   /* from a source: lane `value` waits for the budget */
   LS_REVOKED,   /* from a source: lane `value` is going to another reader */
   LS_CAUGHT_UP, /* from a source: it has sent all that was there when it was asked */
@@ -45,11 +48,13 @@ typedef enum {
   LS_REFUSAL,   /* from a sink: `pointer` is a batch of failed records, now the receiver's */
   LS_NOTICE,    /* `value` is an ls_notice, and `pointer` its text, to be freed */
   LS_REPLIES,   /* from a client: there are replies to take */
+  LS_REQUEST,   /* from a server: `pointer` is a request, to be answered */
   LS_CLOSED,    /* from a source or a sink: it is done with the outside world */
   LS_SETTLED,   /* a ticket: `value` is 1 if all of it was delivered */
   LS_SIGNAL,    /* `value` is the signal's number */
   LS_DRAIN,     /* to a worker: stop reading, finish, end */
-  LS_RUNNING,   /* from a worker: its script has loaded */
+  LS_RELOAD,    /* to a worker: load the script again */
+  LS_RUNNING,   /* from a worker: its script has loaded; `pointer` is null, or JSON to be freed */
   LS_PARTIAL,   /* from a worker: `pointer` is an unfinished file's path, to be freed */
   LS_WORK,      /* to a worker: run stage `value` over the cursor in `pointer` */
   LS_WORK_DONE  /* from a worker: the cursor in `pointer` is back */
@@ -78,13 +83,20 @@ void ls_port_send(const ls_port *port, int kind, int value, void *pointer);
 void ls_loop_wait(ls_loop *loop, double seconds);
 /* The next queued event, valid until the next call, or null. */
 const ls_event *ls_loop_next(ls_loop *loop);
-/* Turns SIGINT and SIGTERM into events in the loop's inbox. */
+/* Turns SIGINT, SIGTERM and SIGHUP into events in the loop's inbox. */
 void ls_loop_catch_signals(ls_loop *loop);
 
 /* ---- Jobs and workers ----------------------------------------------------------------------- */
 
+/* What a worker is doing. It writes this without locks, and others may get a stale copy. */
+typedef struct {
+  uint32_t step; /* the plan's number for it; 0 between steps */
+  double beat;   /* grows with each message */
+} ls_activity;
+
 /* What a Lua state is told about itself. */
 typedef struct {
+  ls_activity activity;
   ls_job *job; /* null in the control state */
   ls_loop *loop;
   ls_port parent;
@@ -94,13 +106,22 @@ typedef struct {
 ls_job *ls_job_new(void);
 void ls_job_set_budget(ls_job *job, double bytes);
 bool ls_job_is_over_budget(ls_job *job);
+double ls_job_bytes_in_flight(ls_job *job);
 /* Starts a thread with a Lua state that runs `luastream.worker`, and returns its loop. */
 ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argument,
                            uint32_t length);
+/* Frees a worker that has sent LS_ENDED. */
+void ls_job_remove_worker(ls_job *job, ls_loop *loop);
+/* Copies what the nth worker is doing. Returns false past the last. */
+bool ls_job_activity(ls_job *job, uint32_t n, ls_activity *into);
 /* The number of source batches that have no verdict yet. */
 uint32_t ls_job_unsettled(ls_job *job);
 /* Frees the sources and sinks, which must all have ended or closed. */
 void ls_job_free_connectors(ls_job *job);
+/* The same for one sink or Kafka consumer. */
+void ls_job_free_connector(ls_job *job, void *connector);
+/* And for the sources that send to `port`, whose lanes must be idle. */
+void ls_job_free_sources(ls_job *job, const ls_port *port);
 /* Waits for the workers to end, then frees the job with its sources, sinks, caches and counters. */
 void ls_job_free(ls_job *job);
 
@@ -111,6 +132,7 @@ ls_counter *ls_job_counter(ls_job *job, const char *name);
 const char *ls_job_counter_name(ls_job *job, uint32_t n);
 /* Returns the new total. */
 double ls_counter_add(ls_counter *counter, double amount);
+void ls_counter_set(ls_counter *counter, double total);
 
 /* ---- Records and batches -------------------------------------------------------------------- */
 
@@ -386,6 +408,12 @@ void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position);
 void ls_source_end(ls_source *source, int outcome);
 /* The receiver has begun on a batch, so its source may read further ahead. */
 void ls_source_taken(ls_batch *batch);
+/* Has LS_RETURNED bring back whatever of this batch, just taken, is abandoned. Until its verdict it
+ * then stays in memory. */
+void ls_source_insure(ls_batch *batch);
+/* Asks for LS_IDLE. Until then, what is abandoned of the lane comes back as LS_RETURNED, unless it
+ * has been copied out of its source's batch. Returns false if no source has that lane. */
+bool ls_job_await_lane(ls_job *job, uint32_t lane);
 /* Asks for the end. Safe to repeat. */
 void ls_source_stop(ls_source *source);
 
@@ -409,6 +437,8 @@ ls_sink *ls_file_sink(ls_job *job, const ls_port *port, const ls_file_sink_optio
 bool ls_sink_write(ls_sink *sink, ls_batch *batch, ls_counter *delivered, uint32_t messages);
 /* Has what was written leave now, instead of waiting for more. */
 void ls_sink_flush(ls_sink *sink);
+/* Has it stop waiting for its server, and abandon all that it has or gets. */
+void ls_sink_give_up(ls_sink *sink);
 /* Finishes what was written, then sends LS_CLOSED. */
 void ls_sink_close(ls_sink *sink);
 
@@ -439,6 +469,7 @@ typedef struct {
   uint32_t id;    /* a consumer without a group goes on where the job's last of this id ended */
   uint8_t kind;   /* of its records */
   bool commits;   /* it has a group */
+  bool tells_lag; /* in the counters "luastream.lag GROUP/TOPIC/PARTITION"; NaN where it has none */
   bool until_end; /* it reads only what is there at its start, then sends LS_CAUGHT_UP */
 } ls_kafka_source_options;
 
@@ -459,8 +490,8 @@ void ls_kafka_source_stop(ls_kafka_consumer *consumer);
  * choose its partition, so that a retry queue's long waits are not in front of its short ones. */
 ls_sink *ls_kafka_sink(ls_job *job, const ls_port *port, const char **properties, const char *topic,
                        bool by_tries);
-/* Takes over a batch, and returns one in which what Kafka cannot take has failed at `step`. */
-ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes, uint32_t step);
+/* Takes over a batch, and returns one in which what Kafka cannot take has failed. */
+ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes);
 
 /* ---- Redis ---------------------------------------------------------------------------------- */
 
@@ -514,6 +545,29 @@ ls_http *ls_http_new(const ls_port *port);
 void ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id);
 void ls_http_release(ls_http_reply *reply);
 
+/* ---- Serving HTTP --------------------------------------------------------------------------- */
+
+typedef struct {
+  const char *host, *port;
+  uint32_t most_connections;
+  uint32_t idle_seconds;
+} ls_server_options;
+
+/* Valid until it is answered. */
+typedef struct {
+  const char *method;
+  const char *target; /* the path and the query, as they were sent */
+} ls_request;
+
+/* Listens on the loop of `port`, for that loop's thread only, and sends LS_REQUEST. The loop frees
+ * it. Returns null, and sets `*problem`, if it cannot. */
+ls_server *ls_server_new(const ls_port *port, const ls_server_options *options,
+                         const char **problem);
+int ls_server_port(const ls_server *server);
+/* `headers` are names and values by turns, then null. */
+void ls_request_answer(ls_request *request, int status, const char **headers, const char *body,
+                       uint32_t length);
+
 /* ---- Memory caches -------------------------------------------------------------------------- */
 
 /* Shared by the job's threads under its name. Times are ls_clock's. */
@@ -532,7 +586,7 @@ typedef enum { LS_MISSING, LS_REGULAR, LS_DIRECTORY, LS_SPECIAL } ls_file_type;
 
 typedef struct {
   uint64_t device, inode;
-  double size;
+  double size, changed; /* the second is in epoch seconds */
   uint8_t type;
 } ls_file_status;
 
@@ -581,6 +635,7 @@ char *strdup(const char *text);
 char *strerror(int error);
 char *realpath(const char *path, char *resolved);
 ptrdiff_t readlink(const char *path, char *target, size_t room);
+int uv_resident_set_memory(size_t *bytes);
 int isatty(int descriptor);
 void _exit(int status);
 int rd_kafka_version(void);

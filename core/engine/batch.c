@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "codec/json_string.h"
-#include "engine/job.h"
+#include "engine/source.h"
 
 static ls_batch_body *new_body(atomic_size_t *meter, uint32_t lane) {
   ls_batch_body *body = ls_allocate(sizeof *body);
@@ -127,6 +127,33 @@ void ls_batch_settle(ls_batch *batch) {
   free(tickets);
 }
 
+/* Has `ticket` keep the memory of its source's batch, if `body` descends from that. */
+static void insure(ls_batch_body *body, ls_ticket *ticket) {
+  while (body->parent) body = body->parent;
+  ls_batch *none = NULL;
+  if (body->own_ticket == ticket &&
+      atomic_compare_exchange_strong(&ticket->insured, &none, &body->head)) {
+    atomic_fetch_add(&body->references, 1);
+  }
+}
+
+void ls_source_insure(ls_batch *batch) { insure(ls_body(batch), ls_body(batch)->tickets[0]); }
+
+ls_batch *ls_batch_claim(ls_ticket *ticket, uint64_t first) {
+  ls_batch *whole = atomic_exchange(&ticket->insured, NULL);
+  ls_batch *rest = NULL;
+  for (uint32_t i = 0; i < whole->count && first != LS_NONE_LOST; i++) {
+    const ls_record *record = &whole->records[i];
+    if (record->serial + (record->kind >= LS_JSON_RUN ? record->length : 0) < (double)first)
+      continue;
+    if (!rest) rest = new_child(whole);
+    ls_body(rest)->resumes_at = (double)first;
+    ls_batch_add(rest, record);
+  }
+  release_memory(ls_body(whole));
+  return rest;
+}
+
 /* The sources that lose by an abandoned batch. Without `lanes`, all do. */
 typedef struct {
   const uint32_t *lanes;
@@ -162,7 +189,10 @@ void ls_batch_abandon_for(ls_batch *batch, uint32_t first, const uint32_t *lanes
   for (uint32_t i = first; is_traced && i < batch->count; i++)
     is_traced = spoil_sources(body, &batch->records[i], who);
   for (size_t i = 0; i < body->ticket_count; i++) {
-    if (!is_traced || !body->tickets[i]->source) spoil(body->tickets[i], 0, who);
+    ls_ticket *ticket = body->tickets[i];
+    if (!is_traced || !ticket->source) spoil(ticket, 0, who);
+    if (ticket->source && atomic_load(&ticket->source->awaited_lane) == ticket->lane)
+      insure(body, ticket);
   }
   ls_batch_settle(batch);
 }

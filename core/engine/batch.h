@@ -14,6 +14,8 @@ typedef struct ls_batch_body {
   atomic_uint references; /* to the memory: one for the owners, and one for each child */
   ls_ticket **tickets;
   size_t ticket_count, ticket_capacity;
+  const ls_ticket *own_ticket; /* only of a batch that a source has sent */
+  double resumes_at;           /* in a run of values, those with lower serials are passed over */
   bool mixed; /* a record may owe something to messages other than the one that it names */
 } ls_batch_body;
 
@@ -21,6 +23,9 @@ static inline ls_batch_body *ls_body(ls_batch *batch) { return (ls_batch_body *)
 
 /* Takes over the caller's hold on `ticket`. */
 void ls_batch_attach(ls_batch *batch, ls_ticket *ticket);
+/* Takes over the memory that `ticket` has insured. Returns a batch, holding no ticket, of its
+ * records from the serial `first` on; or null if there are none. */
+ls_batch *ls_batch_claim(ls_ticket *ticket, uint64_t first);
 /* Closes the open piece of `values` as the bytes of a new record like `model`. */
 ls_record *ls_batch_add_written(ls_batch *batch, const ls_record *model, int kind);
 

@@ -23,3 +23,5 @@ double ls_counter_add(ls_counter *counter, double amount) {
   while (!atomic_compare_exchange_weak(&counter->total, &total, total + amount)) continue;
   return total + amount;
 }
+
+void ls_counter_set(ls_counter *counter, double total) { atomic_store(&counter->total, total); }

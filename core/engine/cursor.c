@@ -122,6 +122,7 @@ static bool step_in_run(ls_cursor_body *cursor) {
   enter(cursor, cursor->run, NULL);
   ls_record *record = &cursor->head.record;
   if (!record->origin) record->serial += (double)(piece.text.data - record->data);
+  if (LS_UNLIKELY(record->serial < ls_body(cursor->head.in)->resumes_at)) return false;
   record->data = piece.text.data;
   record->length = piece.text.length;
   record->kind = LS_JSON;
@@ -142,6 +143,7 @@ static bool step_to(ls_cursor_body *cursor, const ls_record *record) {
     return false;
   }
   if (record->failure) {
+    head->record.serial = record->serial;
     head->visited++;
     ls_batch_add(head->out, record);
     return false;

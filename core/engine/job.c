@@ -42,6 +42,8 @@ bool ls_job_is_over_budget(ls_job *job) {
   return atomic_load(&job->budget.used) >= atomic_load(&job->budget.limit);
 }
 
+double ls_job_bytes_in_flight(ls_job *job) { return (double)atomic_load(&job->budget.used); }
+
 uint32_t ls_job_unsettled(ls_job *job) { return atomic_load(&job->unsettled); }
 
 static void run_worker(void *argument) {
@@ -65,6 +67,32 @@ ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argum
   job->workers = worker;
   uv_mutex_unlock(&job->mutex);
   return worker->context.loop;
+}
+
+static void free_worker(ls_worker *worker) {
+  ls_loop_free(worker->context.loop);
+  ls_arena_free(&worker->argument);
+  free(worker);
+}
+
+void ls_job_remove_worker(ls_job *job, ls_loop *loop) {
+  uv_mutex_lock(&job->mutex);
+  ls_worker **link = &job->workers;
+  while ((*link)->context.loop != loop) link = &(*link)->older;
+  ls_worker *worker = *link;
+  *link = worker->older;
+  uv_mutex_unlock(&job->mutex);
+  uv_thread_join(&worker->thread);
+  free_worker(worker);
+}
+
+bool ls_job_activity(ls_job *job, uint32_t n, ls_activity *into) {
+  uv_mutex_lock(&job->mutex);
+  const ls_worker *worker = job->workers;
+  while (worker && n-- > 0) worker = worker->older;
+  if (worker) *into = worker->context.activity;
+  uv_mutex_unlock(&job->mutex);
+  return worker != NULL;
 }
 
 static void possess(ls_job *job, ls_possession possession) {
@@ -105,6 +133,18 @@ const char *ls_job_shared_name(ls_job *job, const ls_kind *kind, uint32_t n) {
   return name;
 }
 
+void ls_job_free_connector(ls_job *job, void *connector) {
+  uv_mutex_lock(&job->mutex);
+  ls_possession *place = job->possessions;
+  while (place->object != connector) place++;
+  const ls_kind *kind = place->kind;
+  job->possession_count--;
+  memmove(place, place + 1,
+          (size_t)(job->possessions + job->possession_count - place) * sizeof *place);
+  uv_mutex_unlock(&job->mutex);
+  kind->free(connector);
+}
+
 /* Each kind of thread ends before what it uses or sends to is freed. */
 static void free_connectors(ls_job *job) {
   ls_port_send(&job->io, LS_ENDED, 0, NULL);
@@ -139,9 +179,7 @@ void ls_job_free(ls_job *job) {
   }
   for (ls_worker *worker = job->workers, *older; worker; worker = older) {
     older = worker->older;
-    ls_loop_free(worker->context.loop);
-    ls_arena_free(&worker->argument);
-    free(worker);
+    free_worker(worker);
   }
   ls_loop_free(job->io.loop);
   uv_mutex_destroy(&job->mutex);

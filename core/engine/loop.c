@@ -22,7 +22,7 @@ struct ls_loop {
   uv_loop_t uv;
   uv_async_t wake;
   uv_timer_t timeout;
-  uv_signal_t signals[2];
+  uv_signal_t signals[3];
   uv_mutex_t mutex;
   event_list arriving; /* under the mutex */
   event_list arrived;  /* the loop's own */
@@ -99,7 +99,7 @@ static void on_signal(uv_signal_t *handle, int number) {
 }
 
 void ls_loop_catch_signals(ls_loop *loop) {
-  const int numbers[LS_COUNT(loop->signals)] = {SIGINT, SIGTERM};
+  const int numbers[LS_COUNT(loop->signals)] = {SIGINT, SIGTERM, SIGHUP};
   for (size_t i = 0; i < LS_COUNT(numbers); i++) {
     uv_signal_init(&loop->uv, &loop->signals[i]);
     uv_signal_start(&loop->signals[i], on_signal, numbers[i]);

@@ -45,4 +45,8 @@ void ls_sink_flush(ls_sink *sink) {
   if (sink->type->flush) sink->type->flush(sink);
 }
 
+void ls_sink_give_up(ls_sink *sink) {
+  if (sink->type->give_up) sink->type->give_up(sink);
+}
+
 void ls_sink_close(ls_sink *sink) { sink->type->close(sink); }

@@ -13,9 +13,11 @@ typedef struct ls_delivery {
 } ls_delivery;
 
 typedef struct {
-  /* These are called by the job's first worker, and must not block. `flush` may be null. */
+  /* These are called by the job's first worker, and must not block. `flush` and `give_up` may be
+   * null. */
   void (*write)(ls_sink *sink, ls_delivery *delivery);
   void (*flush)(ls_sink *sink);
+  void (*give_up)(ls_sink *sink);
   void (*close)(ls_sink *sink);
   /* After LS_CLOSED. */
   void (*free)(ls_sink *sink);

@@ -65,6 +65,7 @@ void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
   ticket->start = has_offsets ? (int64_t)batch->records[0].envelope->offset : source->position;
   ticket->position = source->position = position;
   ls_batch_attach(batch, ticket);
+  ls_body(batch)->own_ticket = ticket;
   batch->lane = ticket->lane = source->lane;
   /* Serials count offsets or else bytes, which leaves numbers for the values inside a run. */
   uint64_t serials = ticket->serials =
@@ -115,6 +116,42 @@ void ls_source_stop(ls_source *source) {
   uv_mutex_unlock(&source->job->mutex);
 }
 
+/* Under the job's mutex. */
+static void report_if_idle(ls_source *source) {
+  if (source->in_flight > source->untaken || atomic_load(&source->awaited_lane) == 0) return;
+  ls_port_send(&source->port, LS_IDLE, (int)atomic_exchange(&source->awaited_lane, 0), NULL);
+}
+
+bool ls_job_await_lane(ls_job *job, uint32_t lane) {
+  uv_mutex_lock(&job->mutex);
+  ls_source *source = job->sources;
+  while (source && source->lane != lane) source = source->older;
+  if (source) {
+    /* An earlier assignment's messages are another reader's by now. */
+    uint32_t earlier = atomic_exchange(&source->awaited_lane, lane);
+    if (earlier != 0 && earlier != lane) ls_port_send(&source->port, LS_IDLE, (int)earlier, NULL);
+    report_if_idle(source);
+  }
+  uv_mutex_unlock(&job->mutex);
+  return source != NULL;
+}
+
+bool ls_source_take_back(ls_ticket *ticket) {
+  if (!atomic_load(&ticket->insured)) return false;
+  uint64_t first_lost = atomic_exchange(&ticket->first_lost, LS_NONE_LOST);
+  ticket->returned_from = LS_MAX(first_lost, ticket->returned_from);
+  ls_batch *rest = ls_batch_claim(ticket, ticket->returned_from);
+  if (!rest) return false;
+  ls_batch_attach(rest, ls_ticket_hold(ticket));
+  ls_source *source = ticket->source;
+  uv_mutex_lock(&source->job->mutex);
+  source->untaken++;
+  ls_port_send(&source->port, LS_RETURNED, 0, rest);
+  report_if_idle(source);
+  uv_mutex_unlock(&source->job->mutex);
+  return true;
+}
+
 /* Where the delivered start of a spoiled batch ends. */
 static int64_t delivered_until(const ls_ticket *ticket, uint64_t first_lost) {
   uint64_t delivered = first_lost - ticket->first_serial;
@@ -140,6 +177,7 @@ void ls_source_finish(ls_ticket *ticket) {
   ls_job *job = source->job;
   uv_mutex_lock(&job->mutex);
   source->in_flight--;
+  report_if_idle(source);
   for (ls_source *any = job->sources; any; any = any->older) resume_if_allowed(any);
   uv_mutex_unlock(&job->mutex);
 }
@@ -151,4 +189,20 @@ void ls_sources_free(ls_source *newest) {
     ls_tracker_free(source->tracker);
     free(source);
   }
+}
+
+void ls_job_free_sources(ls_job *job, const ls_port *port) {
+  ls_source *unlinked = NULL;
+  uv_mutex_lock(&job->mutex);
+  for (ls_source **link = &job->sources, *source; (source = *link);) {
+    if (source->port.loop != port->loop || source->port.token != port->token) {
+      link = &source->older;
+      continue;
+    }
+    *link = source->older;
+    source->older = unlinked;
+    unlinked = source;
+  }
+  uv_mutex_unlock(&job->mutex);
+  ls_sources_free(unlinked);
 }

@@ -36,13 +36,17 @@ struct ls_source {
   /* Under the job's mutex. */
   enum { LS_READING, LS_FAR_AHEAD, LS_OUT_OF_BUDGET } flow;
   uint64_t next_sequence;
-  unsigned untaken;   /* batches that the receiver has not begun */
-  unsigned in_flight; /* batches without a verdict */
+  unsigned untaken;         /* batches that the receiver has not begun */
+  unsigned in_flight;       /* batches without a verdict */
+  atomic_uint awaited_lane; /* 0 unless LS_IDLE is due; it may be read without the mutex */
   bool stopping;
 };
 
 void ls_source_init(ls_source *source, const ls_source_type *type, ls_job *job, const ls_port *port,
                     uint32_t lane);
+/* For a ticket that nothing holds any more. Returns true if it goes round again, with a batch of
+ * what was lost. Any thread. */
+bool ls_source_take_back(ls_ticket *ticket);
 /* Takes a ticket that has its verdict. */
 void ls_source_finish(ls_ticket *ticket);
 /* Begins a new epoch on a new lane: the batches in flight no longer count. Only for a source that

@@ -27,6 +27,7 @@ void ls_ticket_spoil(ls_ticket *ticket, uint64_t serial) {
 
 void ls_ticket_release(ls_ticket *ticket) {
   if (atomic_fetch_sub(&ticket->holds, 1) > 1) return;
+  if (ticket->source && ls_source_take_back(ticket)) return;
   ls_port port = ticket->port;
   bool delivered = atomic_load(&ticket->first_lost) == LS_NONE_LOST;
   if (ticket->source) {

@@ -7,7 +7,7 @@
 
 #define LS_NONE_LOST UINT64_MAX
 
-typedef struct {
+typedef struct ls_ticket {
   atomic_uint holds;
   _Atomic uint64_t first_lost; /* the lowest serial of which something was not delivered */
   ls_watch until;
@@ -16,7 +16,9 @@ typedef struct {
   uint32_t lane, epoch;
   uint64_t sequence;
   uint64_t first_serial, serials;
-  int64_t start, position; /* where the source stood before the batch, and after it */
+  int64_t start, position;     /* where the source stood before the batch, and after it */
+  _Atomic(ls_batch *) insured; /* its source's batch, whose memory it keeps so as to return it */
+  uint64_t returned_from; /* the serials below this were delivered before it was last returned */
 } ls_ticket;
 
 /* Starts with one hold. When the last goes, `port` gets LS_SETTLED. A ticket with a source comes

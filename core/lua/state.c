@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "lua/allocator.h"
+#include "lua/time_slice.h"
 #include "lua/values.h"
 
 static int load_embedded(lua_State *L) {
@@ -56,6 +57,7 @@ int ls_lua_run(const char *module, ls_context *context, char **arguments) {
     preload(L, each->name, load_embedded, each);
   }
   preload(L, "luastream.context", push_context, context);
+  preload(L, "luastream.time_slice", ls_open_time_slice, NULL);
   preload(L, "luastream.json.native", ls_open_values, NULL);
 
   lua_pushcfunction(L, add_traceback);

@@ -17,6 +17,7 @@ static int describe(int result, const struct stat *found, ls_file_status *status
   status->device = found->st_dev;
   status->inode = found->st_ino;
   status->size = (double)found->st_size;
+  status->changed = (double)found->st_ctim.tv_sec + (double)found->st_ctim.tv_nsec / 1e9;
   status->type = S_ISREG(found->st_mode)   ? LS_REGULAR
                  : S_ISDIR(found->st_mode) ? LS_DIRECTORY
                                            : LS_SPECIAL;

@@ -21,6 +21,15 @@ function core.text(slice)
   if slice.data ~= nil then return ffi.string(slice.data, slice.length) end
 end
 
+--- Frees a C string, and returns its text.
+---@param pointer any
+---@return string
+function core.take_text(pointer)
+  local text = ffi.string(pointer)
+  core.C.free(pointer)
+  return text
+end
+
 --- The system's words for an errno; by default, the latest.
 ---@param number? integer
 ---@return string

@@ -4,6 +4,14 @@ local script = {}
 ---@param info debuginfo
 local function is_users(info) return info.currentline > 0 and not info.source:find "^=luastream" end
 
+--- Whether a function is the user's own.
+---@param fn function
+---@return boolean
+function script.owns(fn)
+  local info = debug.getinfo(fn, "S")
+  return info.what ~= "C" and not info.source:find "^=luastream"
+end
+
 --- The innermost line of the user's code on the stack, as "file:line".
 ---@return string?
 function script.where()
@@ -62,6 +70,18 @@ end
 function script.untrap(trapped)
   if type(trapped) == "table" then return trapped.message, trapped.where end
   return tostring(trapped), nil
+end
+
+--- Runs `body`. Returns its result, or nil and its error, placed in the script.
+---@param body function
+---@return any result
+---@return string? problem
+function script.try(body, ...)
+  local ok, result = xpcall(body, script.trap, ...)
+  if ok then return result end
+  local text, where = script.untrap(result)
+  local is_placed = not where or text:find "^[^\n]-:%d+: "
+  return nil, is_placed and text or ("%s: %s"):format(where, text)
 end
 
 return script

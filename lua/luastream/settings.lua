@@ -35,24 +35,40 @@ local fields = {
 ---@field max_message integer
 ---@field drain_timeout number
 ---@field restart number?
----@field until_end boolean? set by the command line
+--- Set by the command line:
+---@field until_end boolean?
+---@field is_observed boolean? metrics are served
 local settings = schema.options("ls.configure", fields, {})
 
 settings.fields = fields
+
+---@type table, boolean? what the script that loads has set, and whether another one runs meanwhile
+local chosen, is_aside = {}, nil
+
+--- Puts a script's settings in force.
+---@param values table
+function settings.apply(values)
+  for _, field in ipairs(fields) do
+    settings[field.name] = values[field.name]
+  end
+end
+
+--- Returns the table that gets the settings of the script that is about to load.
+---@param aside? boolean they do not count until they are applied
+---@return luastream.Settings
+function settings.begin(aside)
+  chosen, is_aside = schema.options("ls.configure", fields, {}), aside
+  if not aside then settings.apply(chosen) end
+  return chosen
+end
 
 ---@param given table
 function settings.configure(given)
   local checked = schema.options("ls.configure", fields, given)
   for name in pairs(given or {}) do
-    settings[name] = checked[name]
+    chosen[name] = checked[name]
   end
-end
-
-function settings.reset()
-  local defaults = schema.options("ls.configure", fields, {})
-  for _, field in ipairs(fields) do
-    settings[field.name] = defaults[field.name]
-  end
+  if not is_aside then settings.apply(chosen) end
 end
 
 return settings

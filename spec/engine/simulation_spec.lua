@@ -7,12 +7,15 @@ local PRELUDE = [[
 require("luastream.engine.scheduler").skips_time = true
 ls.configure { memory = MEMORY }
 local function fate(step, id) return tonumber(ls.hash.sha256(SEED .. ":" .. step .. ":" .. id):sub(1, 4), 16) % 100 end
-local running = {}
+local running, loads = {}, ls.state "loads"
+loads.count = (loads.count or 0) + 1
+local version = loads.count
 
 local function work(step, doc)
   local turn = step .. doc.key
   if running[turn] then io.stderr:write("BUG: two calls of one key\n") end
-  running[turn] = true
+  if (doc.version or version) ~= version then io.stderr:write("BUG: half of each version\n") end
+  running[turn], doc.version = true, version
   if math.random() < 0.3 then ls.sleep(math.random() ^ 4 * 50) end
   running[turn] = nil
   doc.path = doc.path .. step
@@ -24,6 +27,10 @@ local function source(name, first, last)
   local stream = ls.from(function()
     id = id + 1
     if math.random() < 0.1 then ls.sleep(math.random()) end
+    if math.random() < RELOADS then
+      local core = require "luastream.core"
+      core.C.ls_port_send(require("ffi").new("ls_port", core.context.loop, 0), core.C.LS_RELOAD, 0, nil)
+    end
     return id <= last and { id = id, key = name .. id % 5, path = "" } or nil
   end)
   local committed = 0
@@ -126,9 +133,9 @@ describe("random graphs on a simulated clock", function()
   local COUNT = 60
 
   it(
-    "settle each message once, keep the promised order, and commit only what is finished",
+    "settle each message once, keep the promised order, and commit only what is finished, also through reloads",
     function()
-      local commits = 0
+      local commits, reloads = 0, 0
       random.cases(tonumber(os.getenv "LUASTREAM_CASES") or 150, function()
         local seed, names = math.random(1e6), { "a", "b", "c", "d", "e", "f", "g", "h", "i" }
         local start = { paths = {}, is_ordered = true }
@@ -137,13 +144,14 @@ describe("random graphs on a simulated clock", function()
         end
         local trunk = extend(start, seed, names)
         local branches = { left = extend(trunk, seed, names), right = extend(trunk, seed, names) }
-        local script = PRELUDE:gsub("SEED", seed):gsub("MEMORY", random.pick { 1, 20000, 2 ^ 25 })
-          .. ('local s = ls.merge(source("x", 1, %d), source("y", %d, %d))%s\n'):format(
-            COUNT,
-            COUNT + 1,
-            COUNT * 2,
-            trunk.code
-          )
+        local script = PRELUDE:gsub("SEED", seed)
+          :gsub("MEMORY", random.pick { 1, 20000, 2 ^ 25 })
+          :gsub("RELOADS", random.pick { 0, 0.1 }) .. ('local s = ls.merge(source("x", 1, %d), source("y", %d, %d))%s\n'):format(
+          COUNT,
+          COUNT + 1,
+          COUNT * 2,
+          trunk.code
+        )
         for name, branch in pairs(branches) do
           script = script .. ("s%s:consume(report(%q))\n"):format(branch.code, name)
           branch.seen, branch.last = {}, {}
@@ -158,6 +166,8 @@ describe("random graphs on a simulated clock", function()
         end
         check(result.status == 0 and not result.err:find "BUG", "status " .. result.status)
         commits = commits + select(2, result.err:gsub("commit", ""))
+
+        reloads = reloads + select(2, result.err:gsub("reloaded p", ""))
 
         for line in result.err:gmatch "[^\n]+" do
           local name, id, path = line:match "^(%a+) out (%d+) (.*)"
@@ -188,7 +198,7 @@ describe("random graphs on a simulated clock", function()
           end
         end
       end)
-      assert.is_true(commits > 0)
+      assert.is_true(commits > 0 and reloads > 0)
     end
   )
 end)

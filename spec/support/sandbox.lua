@@ -175,6 +175,23 @@ function Process:peak()
   return tonumber(self.box:read(("/proc/%d/status"):format(self.pid)):match "VmHWM:%s*(%d+)") / 1000
 end
 
+--- Replaces the script of `start`, as an editor does.
+function Process:edit(body)
+  self.box:write("edited", 'local ls = require "luastream" ' .. body)
+  assert(os.rename(self.box:path "edited", self.box:path(self.script)))
+end
+
+--- How many reloads have been done or refused.
+function Process:reloads() return select(2, self:log():gsub("reloaded", "")) end
+
+--- Reloads a script that has loaded, and waits for the outcome.
+function Process:reload(body)
+  local before = self:reloads()
+  if body then self:edit(body) end
+  self:signal "HUP"
+  Sandbox.eventually(function() return self:reloads() > before or self:status() end)
+end
+
 --- Runs one command in the background, until the test's end at the latest.
 function Sandbox:spawn(command)
   local name = "../process" .. #self.processes + 1
@@ -197,7 +214,10 @@ end
 function Sandbox:start(body, flags, environment)
   local path = ("p%d.lua"):format(#self.processes + 1)
   self:write(path, 'local ls = require "luastream" ' .. body)
-  return self:spawn(("env %s luastream %s %s"):format(environment or "", flags or "", path))
+  local process =
+    self:spawn(("env %s luastream %s %s"):format(environment or "", flags or "", path))
+  process.script = path
+  return process
 end
 
 local function new_sandbox()

@@ -7,28 +7,45 @@ build_packages=(build-essential cmake pkg-config luajit libluajit-5.1-dev libuv1
   libzstd-dev libarchive-dev libssl-dev librdkafka-dev libhiredis-dev libcurl4-openssl-dev
   libexpat1-dev libsqlite3-dev libmicrohttpd-dev libedit-dev lua-cjson)
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
 # Installs the Debian packages that are missing. Elsewhere it remembers them, for `explain_missing`.
 need_packages() {
   if ! command -v dpkg-query >/dev/null; then
     unchecked_packages+=("$@")
     return
   fi
-  local installed package missing=() as_root=()
+  local installed package missing=()
   installed=$(dpkg-query --show --showformat='${Package} ${db:Status-Status}\n' "$@" 2>/dev/null || true)
   for package in "$@"; do
     grep -qxF "$package installed" <<<"$installed" || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   echo "Installing ${missing[*]}" >&2
-  ((EUID == 0)) || as_root=(sudo)
   {
-    "${as_root[@]}" apt-get -qq update &&
-      "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    as_root apt-get -qq update &&
+      as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get -qq install --yes --no-install-recommends "${missing[@]}"
   } </dev/null >&2 || {
     echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
     exit 1
   }
+}
+
+# need_program NAME PACKAGE: puts one program of a package on PATH. Installing the whole package
+# would start its server.
+need_program() {
+  local folder=$root/build/programs
+  PATH=$PATH:$folder/usr/bin
+  ! command -v "$1" >/dev/null || return 0
+  command -v dpkg-query >/dev/null || return 0
+  mkdir -p "$folder"
+  (
+    cd "$folder"
+    apt-get -qq download "$2" || { as_root apt-get -qq update && apt-get -qq download "$2"; }
+    dpkg-deb --fsys-tarfile "$2"_*.deb | tar -x "./usr/bin/$1"
+    rm "$2"_*.deb
+  ) </dev/null >&2
 }
 
 explain_missing() {

@@ -19,6 +19,7 @@ typedef struct {
   int64_t mark;            /* the end, when the cluster was last asked */
   int64_t finished;        /* all before it is delivered */
   int64_t committed;
+  int64_t first_read; /* in this assignment */
   unsigned in_flight;
   uint32_t most_records; /* in its next batch */
   double held_since;
@@ -61,6 +62,8 @@ bool ls_consumer_survey(ls_kafka_consumer *self);
 /* These ask once, and say why if they return false. */
 bool ls_consumer_find_partitions(ls_kafka_consumer *self);
 bool ls_consumer_find_marks(ls_kafka_consumer *self);
+/* Asks once how far behind each partition is, unless the consumer is ending, and tells the job. */
+void ls_consumer_tell_lag(ls_kafka_consumer *self);
 
 void ls_group_configure(rd_kafka_conf_t *conf);
 /* Subscribes or, without a group, takes every partition that it does not have yet. */

@@ -69,6 +69,28 @@ bool ls_consumer_find_marks(ls_kafka_consumer *self) {
   return true;
 }
 
+/* Offsets that are not delivered. Some may be markers of transactions, or compacted away. */
+static double lag_of(const ls_partition *partition, int64_t end) {
+  int64_t done = partition->in_flight > 0 ? LS_MAX(partition->finished, partition->first_read)
+                                          : partition->next;
+  return partition->queue && done >= 0 ? (double)LS_MAX(end - done, 0) : NAN;
+}
+
+void ls_consumer_tell_lag(ls_kafka_consumer *self) {
+  rd_kafka_topic_partition_list_t *ends = NULL;
+  if (!ls_consumer_is_ending(self) && !(ends = offsets_at(self, RD_KAFKA_OFFSET_END))) return;
+  const char *group = self->options.commits ? ls_kafka_property(&self->client, "group.id", "") : "";
+  for (size_t i = 0; i < self->count; i++) {
+    const ls_partition *partition = self->partitions[i];
+    char name[600];
+    snprintf(name, sizeof name, "luastream.lag %.300s/%s/%d", group, partition->topic,
+             partition->number);
+    ls_counter_set(ls_job_counter(self->job, name),
+                   ends ? lag_of(partition, ends->elems[i].offset) : NAN);
+  }
+  if (ends) rd_kafka_topic_partition_list_destroy(ends);
+}
+
 /* "latest" becomes a number at once, so that nothing sent while we join the group is missed. */
 static bool find_starts(ls_kafka_consumer *self) {
   double start = self->options.start;

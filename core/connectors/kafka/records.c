@@ -130,7 +130,7 @@ static const char *objection(const ls_record *record, uint32_t most_bytes, char 
   return has_time ? NULL : "msg.time must be seconds since the epoch, up to the year 9999";
 }
 
-ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes, uint32_t step) {
+ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes) {
   char words[128];
   const ls_record *end = batch->records + batch->count;
   const ls_record *record = batch->records;
@@ -141,9 +141,8 @@ ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes, uint32_t step) {
   for (record = batch->records; record < end; record++) {
     const char *problem = objection(record, most_bytes, words, sizeof words);
     if (problem) {
-      ls_batch_add_failure(
-          screened, record,
-          &(ls_failure){.kind = LS_REFUSED, .step = step, .message = ls_slice_of(problem)});
+      ls_batch_add_failure(screened, record,
+                           &(ls_failure){.kind = LS_REFUSED, .message = ls_slice_of(problem)});
     } else {
       ls_batch_add(screened, record);
     }

@@ -294,6 +294,7 @@ static void serve_inbox(kafka_sink *self, double seconds) {
     if (event->kind == LS_BATCH) take_delivery(self, event->pointer);
     if (event->kind == LS_STALLED || event->kind == LS_DRAIN) self->hurried = self->parcels;
     if (event->kind == LS_DRAIN) self->closing = true;
+    if (event->kind == LS_FAILED) self->client.hopeless = true;
   }
 }
 
@@ -355,6 +356,10 @@ static void hurry(ls_sink *sink) {
   ls_port_send(&sink_of(sink)->client.inbox, LS_STALLED, 0, NULL);
 }
 
+static void give_up(ls_sink *sink) {
+  ls_port_send(&sink_of(sink)->client.inbox, LS_FAILED, 0, NULL);
+}
+
 static void begin_closing(ls_sink *sink) {
   ls_port_send(&sink_of(sink)->client.inbox, LS_DRAIN, 0, NULL);
 }
@@ -370,6 +375,7 @@ ls_sink *ls_kafka_sink(ls_job *job, const ls_port *port, const char **properties
                        bool by_tries) {
   static const ls_sink_type type = {.write = enqueue,
                                     .flush = hurry,
+                                    .give_up = give_up,
                                     .close = begin_closing,
                                     .free = free_sink,
                                     .window = WINDOW};

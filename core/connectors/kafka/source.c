@@ -23,6 +23,7 @@ enum {
 #define SLOW_BATCH_SECONDS 0.2
 #define CHECK_WHILE_DOWN_SECONDS 1.0
 #define NEW_PARTITION_SECONDS 30.0
+#define LAG_SECONDS 1.0
 
 /* ---- Partitions ---- */
 
@@ -58,7 +59,8 @@ ls_partition *ls_consumer_partition(ls_kafka_consumer *self, const char *topic, 
 void ls_partition_open(ls_partition *partition) {
   ls_partition_close(partition);
   ls_source_restart(&partition->base);
-  partition->next = partition->finished = partition->committed = LS_NO_OFFSET;
+  partition->next = partition->finished = partition->committed = partition->first_read =
+      LS_NO_OFFSET;
   partition->has_messages = true;
   partition->most_records = 1;
   partition->queue = rd_kafka_queue_get_partition(partition->consumer->handle, partition->topic,
@@ -104,6 +106,7 @@ static bool wants_more(const ls_partition *partition) {
 static void take_message(ls_partition *partition, ls_batch *batch,
                          const rd_kafka_message_t *message, ls_slice topic) {
   ls_kafka_consumer *self = partition->consumer;
+  if (partition->first_read < 0) partition->first_read = message->offset;
   if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
     partition->next = message->offset;
   } else if (message->err) {
@@ -233,6 +236,7 @@ static void poll_group(ls_kafka_consumer *self) {
 
 static void consume(ls_kafka_consumer *self) {
   double checked_at = ls_clock();
+  double told_at = checked_at;
   while (!ls_consumer_is_ending(self)) {
     poll_group(self);
     bool more = read_round(self);
@@ -243,8 +247,13 @@ static void consume(ls_kafka_consumer *self) {
       if (!self->options.commits) ls_group_join(self);
       checked_at = ls_clock();
     }
+    if (self->options.tells_lag && !self->client.down && ls_clock() > told_at + LAG_SECONDS) {
+      ls_consumer_tell_lag(self);
+      told_at = ls_clock();
+    }
     ls_consumer_serve(self, more ? 0 : TICK_SECONDS);
   }
+  if (self->options.tells_lag) ls_consumer_tell_lag(self);
 }
 
 /* librdkafka's limits hold for each partition's queue, so they depend on how many there are. */

@@ -1,5 +1,6 @@
 --- The control state: reads the command line, starts a job and watches over it. It runs no user
 --- code, so signals and the progress line work whatever a script does.
+local Monitor = require "luastream.monitor"
 local arguments = require "luastream.cli.arguments"
 local buffer = require "string.buffer"
 local core = require "luastream.core"
@@ -10,6 +11,7 @@ local tally = require "luastream.engine.tally"
 
 local C = core.C
 
+local SIGHUP = 1
 local PROGRESS_SECONDS = 0.2
 --- A wrapper such as `timeout` signals both the process and its group: that is one request.
 local SAME_SIGNAL_SECONDS = 0.1
@@ -19,6 +21,9 @@ local LOADING_GRACE_SECONDS = 2
 --- What the control state knows of its job.
 ---@class luastream.Watch
 ---@field job any
+---@field inbox luastream.Port its first worker's
+---@field monitor luastream.Monitor
+---@field wants_reload boolean? while the script still loads
 ---@field changed luastream.Condition
 ---@field drain_timeout number
 ---@field partials string[]
@@ -30,6 +35,9 @@ local LOADING_GRACE_SECONDS = 2
 ---@param watch luastream.Watch
 ---@param reason string
 local function give_up(watch, reason)
+  watch.monitor:look()
+  local step, seconds = watch.monitor:stuck(SAME_SIGNAL_SECONDS)
+  if step then log.report(Monitor.stuck_words(step, math.ceil(seconds))) end
   log.report(("luastream: %s; messages in flight were not delivered"):format(reason))
   for _, path in ipairs(watch.partials) do
     log.report("partial output is in " .. path)
@@ -41,38 +49,79 @@ end
 ---@param event any from the first worker
 local function note(watch, event)
   if event.kind == C.LS_RUNNING then
-    watch.drain_timeout = event.value / 1000
-    watch.progress = log.on_terminal and require("luastream.cli.progress").new(watch.job) or nil
+    local summary = require("luastream.json.codec").decode(core.take_text(event.pointer))
+    watch.drain_timeout = summary.drain_timeout
+    watch.monitor:learn(summary)
+    if watch.wants_reload then C.ls_port_send(watch.inbox, C.LS_RELOAD, 0, nil) end
+    watch.wants_reload = false
+    watch.progress = watch.progress
+      or log.on_terminal and require("luastream.cli.progress").new(watch.job)
+      or nil
   elseif event.kind == C.LS_PARTIAL then
-    watch.partials[#watch.partials + 1] = ffi.string(event.pointer)
-    C.free(event.pointer)
+    watch.partials[#watch.partials + 1] = core.take_text(event.pointer)
   else
     watch.status = event.value
   end
   watch.changed:notify()
 end
 
+---@param watch luastream.Watch
+---@param reloads boolean
+local function take_signal(watch, reloads)
+  if reloads then
+    watch.wants_reload = not watch.monitor.memory
+    return watch.wants_reload or C.ls_port_send(watch.inbox, C.LS_RELOAD, 0, nil)
+  end
+  watch.signalled_at, watch.monitor.is_draining = watch.signalled_at or C.ls_clock(), true
+  if C.ls_clock() > watch.signalled_at + SAME_SIGNAL_SECONDS then
+    give_up(watch, "stopped by a second signal")
+  end
+  watch.monitor:look()
+  C.ls_port_send(watch.inbox, C.LS_DRAIN, 0, nil)
+  watch.changed:notify()
+end
+
+--- Returns why it cannot, if so.
+---@param monitor luastream.Monitor
+---@param host string
+---@param port string
+---@return string? problem
+local function serve_metrics(monitor, host, port)
+  local metrics = require "luastream.monitor.metrics"
+  local url, problem = require("luastream.server.listener").start(
+    host,
+    port,
+    function(request) return metrics.answer(monitor, request) end
+  )
+  if url then log.info(("metrics are at %s/metrics"):format(url)) end
+  return problem
+end
+
 ---@param request luastream.Request
 ---@return luastream.Watch
 local function start(request)
+  local job, http = C.ls_job_new(), request.command == "run" and request.http
   local watch = {
-    job = C.ls_job_new(),
+    job = job,
+    monitor = Monitor.start(job, http and true or false),
     changed = scheduler.condition(),
     drain_timeout = LOADING_GRACE_SECONDS,
     partials = {},
   }
+  local problem = http and serve_metrics(watch.monitor, http[1], http[2])
+  if problem then
+    log.report("luastream: " .. problem)
+    watch.status = 2
+    return watch
+  end
   if request.command == "run" then C.ls_loop_catch_signals(core.context.loop) end
   local port, argument =
     scheduler.listen(function(event) note(watch, event) end), buffer.encode(request)
-  local inbox = ffi.new("ls_port", C.ls_job_add_worker(watch.job, port, argument, #argument), 0)
-  scheduler.listen(function()
-    watch.signalled_at = watch.signalled_at or C.ls_clock()
-    if C.ls_clock() > watch.signalled_at + SAME_SIGNAL_SECONDS then
-      give_up(watch, "stopped by a second signal")
-    end
-    C.ls_port_send(inbox, C.LS_DRAIN, 0, nil)
-    watch.changed:notify()
-  end, 0)
+  watch.inbox = ffi.new("ls_port", C.ls_job_add_worker(job, port, argument, #argument), 0)
+  scheduler.listen(
+    function(event) take_signal(watch, event.value == SIGHUP and request.name ~= "-e") end,
+    0
+  )
   return watch
 end
 
@@ -95,6 +144,7 @@ local function run(request)
     local count = repaired == 1 and "1 byte was" or repaired .. " bytes were"
     log.warn(count .. " not UTF-8, and became U+FFFD in JSON")
   end
+  watch.monitor:stop()
   C.ls_job_free(watch.job)
   return watch.status
 end
@@ -118,5 +168,8 @@ return function(words)
     return 0
   end
   log.use_format(request.log_format)
-  return scheduler.run(function() return run(request) end)
+  return scheduler.run(function()
+    if request.command == "top" then return require "luastream.cli.top"(unpack(request.http)) end
+    return run(request)
+  end)
 end

@@ -1,5 +1,6 @@
 --- The progress line and the closing summary, for a person at a terminal.
 local C = require("luastream.core").C
+local grouped = require("luastream.cli.numbers").grouped
 local log = require "luastream.library.log"
 local tally = require "luastream.engine.tally"
 
@@ -15,14 +16,6 @@ Progress.__index = Progress
 ---@param job any
 ---@return luastream.Progress
 function Progress.new(job) return setmetatable({ job = job, started = C.ls_clock() }, Progress) end
-
---- Such as 1,234,567.
----@param number number
----@return string
-local function grouped(number)
-  if number % 1 ~= 0 then return tostring(number) end
-  return (("%.0f"):format(number):reverse():gsub("%d%d%d", "%0,"):reverse():gsub("^(%-?),", "%1"))
-end
 
 ---@private
 ---@param name luastream.Tally

@@ -7,14 +7,39 @@ local clients = {
 
 ---@type luastream.RedisConnection[]
 local connections = {}
+---@type table<luastream.RedisConnection, true> since a script last began to load
+local asked = {}
 
 ---@param connection luastream.RedisConnection
 function clients.add(connection) connections[#connections + 1] = connection end
 
+---@param connection luastream.RedisConnection
+---@return luastream.RedisConnection connection
+function clients.ask_for(connection)
+  asked[connection] = true
+  return connection
+end
+
+--- Returns the set that gets each connection that is asked for from now on.
+---@return table<luastream.RedisConnection, true>
+function clients.note_asked()
+  asked = {}
+  return asked
+end
+
 --- Connects ahead of the first message, so that a wrong address is known at once.
-function clients.connect()
-  for _, connection in ipairs(connections) do
+---@param wanted table<luastream.RedisConnection, true>
+function clients.connect(wanted)
+  for connection in pairs(wanted) do
     connection:open()
+  end
+end
+
+--- Hangs up on all others, unless they are in use.
+---@param wanted table<luastream.RedisConnection, true>
+function clients.keep_only(wanted)
+  for _, connection in ipairs(connections) do
+    if not wanted[connection] then connection:rest() end
   end
 end
 

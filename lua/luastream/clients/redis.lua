@@ -15,6 +15,8 @@ local set = require "luastream.set"
 
 local C = core.C
 
+local FOR_EVER = 2 ^ 32
+
 --- Errors that say nothing about the command: the server cannot serve just now.
 local OUTAGES =
   set "LOADING BUSY TRYAGAIN MASTERDOWN CLUSTERDOWN READONLY OOM MISCONF NOREPLICAS NOAUTH"
@@ -56,6 +58,7 @@ end
 ---@field package failures integer in a row
 ---@field package health luastream.Health
 ---@field package handle any
+---@field package is_open boolean?
 ---@field package worked boolean?
 ---@field package hopeless string?
 local Connection = {}
@@ -136,7 +139,7 @@ function Connection.new(owner, text, fields, given)
     options.timeout,
     options.ca_file or "",
   }
-  if made[settings] then return made[settings], options end
+  if made[settings] then return clients.ask_for(made[settings]), options end
   local self = setmetatable({
     label = address.label,
     address = address,
@@ -161,7 +164,7 @@ function Connection.new(owner, text, fields, given)
   self.health = Health.new(self.label, function(report) self:give_up(report) end)
   clients.add(self)
   made[settings] = self
-  return self, options
+  return clients.ask_for(self), options
 end
 
 -- Losses ------------------------------------------------------------------------------------------
@@ -178,11 +181,19 @@ end
 
 --- Starts to connect, unless it has; also after it has given up.
 function Connection:open()
-  if self.handle and not self.hopeless then return end
+  if self.is_open and not self.hopeless then return end
   self.handle = self.handle
     or C.ls_redis_new(scheduler.listen(function(event) self:note(event) end), self.socket)
-  self.hopeless = nil
+  self.is_open, self.hopeless = true, nil
   self:connect(0)
+end
+
+--- Hangs up until it is next needed, unless a reply is due.
+function Connection:rest()
+  if not self.is_open or self.first <= self.last then return end
+  self.is_open = false
+  self.health:forget()
+  self:connect(FOR_EVER)
 end
 
 ---@package
@@ -302,8 +313,10 @@ end
 ---@param event any
 function Connection:note(event)
   if event.kind == C.LS_NOTICE then
-    local is_denied, reason = event.value == C.LS_DENIED, Health.text_of(event)
-    if not self.hopeless then self:lose(reason, is_denied, reason ~= "it does not answer") end
+    local is_denied, reason = event.value == C.LS_DENIED, core.take_text(event.pointer)
+    if self.is_open and not self.hopeless then
+      self:lose(reason, is_denied, reason ~= "it does not answer")
+    end
   end
   while not self.hopeless do
     local parts = C.ls_redis_next(self.handle)
@@ -320,7 +333,7 @@ end
 ---@param is_write? boolean
 ---@return luastream.RedisRequest
 function Connection:send(command, is_write)
-  if not self.handle then self:open() end
+  if not self.is_open then self:open() end
   local request = self.pending[self.last]
   if
     not (is_write and request and request.is_write and request.answered == 0 and request.tries == 0)

@@ -24,6 +24,7 @@ local NOT_WRITTEN =
 ---@field manner string? how it is written
 ---@field must_arrive boolean? it takes dead letters, so a reader that leaves is a failure
 ---@field lacks_newline boolean?
+---@field follows luastream.Writer? an earlier version's
 ---@field writer luastream.Writer?
 
 local file_sink = {
@@ -116,10 +117,41 @@ local function prepare_to_append(destination, where)
   if options.format == "csv" then adopt_header(destination, where) end
 end
 
+---@param destination luastream.Destination
+---@return string|integer
+local function name_of(destination)
+  return destination.descriptor or files.status(destination.path).identity or destination.path
+end
+
+--- Notes the file of a sink that runs already.
+---@param endpoint luastream.Endpoint
+---@param claims { open: table<string|integer, luastream.Destination> }
+function file_sink.claim(endpoint, claims)
+  claims.open[name_of(endpoint.destination)] = endpoint.destination
+end
+
+--- The open destination that serves for a new one too, if there is one.
+---@param destination luastream.Destination
+---@param open luastream.Destination?
+---@param endpoint luastream.Endpoint
+---@param where string?
+---@return luastream.Destination?
+local function sharing(destination, open, endpoint, where)
+  if not open or open.manner == destination.manner then return open end
+  if not open.descriptor then
+    script.fail_at(
+      where,
+      "%s is open, and cannot be written in another way until a restart",
+      endpoint.label
+    )
+  end
+  destination.follows = open.writer
+end
+
 --- Finds the file, and refuses one that is an input, or is written in another way too.
 ---@param endpoint luastream.Endpoint
 ---@param where string?
----@param claims { inputs: table<string, string>, outputs: table<string, luastream.Destination> }
+---@param claims { inputs: table<string, string>, outputs: table, open: table }
 function file_sink.check(endpoint, where, claims)
   local address = endpoint.address
   endpoint.options.append = endpoint.options.append or endpoint.outlasts_run
@@ -144,9 +176,9 @@ function file_sink.check(endpoint, where, claims)
     destination.path = address
   end
 
-  local name = destination.descriptor or status.identity or destination.path
-  local earlier = claims.outputs[name]
   destination.manner = manner(destination)
+  local name = name_of(destination)
+  local earlier = claims.outputs[name] or sharing(destination, claims.open[name], endpoint, where)
   if earlier and earlier.manner ~= destination.manner then
     script.fail_at(where, "%s is written twice, in different ways", endpoint.label)
   end
@@ -226,7 +258,7 @@ function file_sink.open(endpoint, job)
   function writer.conclude(complete)
     if partial then conclude(label, partial, path, complete, job) end
   end
-  destination.writer = writer
+  destination.writer, writer.follows = writer, destination.follows
   return writer
 end
 

@@ -55,10 +55,23 @@ local function find(address, where)
   return paths[1] and paths or script.fail_at(where, "no file matches %s", address)
 end
 
+---@param path string
+---@param claims { inputs: table<string, string>, stdin: string? }
+---@param advice string for whoever wants stdin too
+---@return luastream.FileStatus
+local function claim(path, claims, advice)
+  local status = files.status(path == "-" and 0 or path)
+  if status.type == C.LS_REGULAR then
+    claims.inputs[status.identity] = path == "-" and "stdin" or path
+  end
+  if path == "-" then claims.stdin = advice end
+  return status
+end
+
 --- Finds the files, and notes them as inputs.
 ---@param endpoint luastream.Endpoint
 ---@param where string?
----@param claims { inputs: table<string, string>, stdin: boolean? }
+---@param claims { inputs: table<string, string>, stdin: string? }
 function file_source.check(endpoint, where, claims)
   endpoint.files, endpoint.replayable, endpoint.size = {}, true, 0
   for _, address in ipairs(endpoint.addresses or { endpoint.address }) do
@@ -67,15 +80,20 @@ function file_source.check(endpoint, where, claims)
   end
   for _, path in ipairs(endpoint.files) do
     if path == "-" and claims.stdin then
-      script.fail_at(where, "stdin can be read only once; use one stream twice instead")
+      script.fail_at(where, "stdin can be read only once; %s", claims.stdin)
     end
-    claims.stdin = claims.stdin or path == "-"
-    local status = files.status(path == "-" and 0 or path)
-    if status.type == C.LS_REGULAR then
-      claims.inputs[status.identity] = path == "-" and "stdin" or path
-    end
+    local status = claim(path, claims, "use one stream twice instead")
     endpoint.replayable = endpoint.replayable and status.type ~= C.LS_SPECIAL
     endpoint.size = endpoint.size + status.size
+  end
+end
+
+--- Notes the inputs of a source that runs already.
+---@param endpoint luastream.Endpoint
+---@param claims { inputs: table<string, string>, stdin: string? }
+function file_source.claim(endpoint, claims)
+  for _, path in ipairs(endpoint.files) do
+    claim(path, claims, "its options cannot change while it is read")
   end
 end
 
@@ -100,7 +118,10 @@ function file_source.start(endpoint, lane, port)
   tally.add("bytes_total", endpoint.replayable and endpoint.size or math.huge)
   tally.add("terminals", endpoint.files[1] == "-" and C.isatty(0) or 0)
   local handle = C.ls_file_source(job, port, lane, file_source.reader(endpoint, job))
-  return { stop = function() C.ls_source_stop(handle) end }
+  return {
+    stop = function() C.ls_source_stop(handle) end,
+    free = function() C.ls_job_free_sources(job, port) end,
+  }
 end
 
 return file_source

@@ -8,6 +8,7 @@ local C = core.C
 ---@field type integer an `ls_file_type`
 ---@field size number
 ---@field identity string? the same for every name of one file
+---@field version string? changes when the file does
 ---@field problem string? why it is missing
 
 local files = {}
@@ -26,7 +27,19 @@ function files.status(file)
     type = status.type,
     size = status.size,
     identity = ("%s:%s"):format(status.device, status.inode),
+    version = ("%s:%s:%d:%.6f"):format(status.device, status.inode, status.size, status.changed),
   }
+end
+
+---@param path string
+---@return string? text
+---@return string? problem which begins with the path
+function files.read(path)
+  local file, problem = io.open(path, "rb")
+  if not file then return nil, problem end
+  local text, reason = file:read "*a"
+  file:close()
+  return text, reason and ("%s: %s"):format(path, reason)
 end
 
 --- The path without links. It need not exist.
@@ -34,11 +47,7 @@ end
 ---@return string
 function files.resolve(path)
   local resolved = C.realpath(path, nil)
-  if resolved ~= nil then
-    path = ffi.string(resolved)
-    C.free(resolved)
-    return path
-  end
+  if resolved ~= nil then return core.take_text(resolved) end
   local is_missing, folder, name = ffi.errno() == ENOENT, files.split(path)
   local target = ffi.new("char[?]", LONGEST_PATH)
   local length = is_missing and tonumber(C.readlink(path, target, LONGEST_PATH)) or 0

@@ -1,8 +1,10 @@
 --- Tells the log how a server is doing: once when it goes down, seldom while it stays so, and once
 --- when it is back.
-local C = require("luastream.core").C
-local ffi = require "ffi"
+local core = require "luastream.core"
 local log = require "luastream.library.log"
+local tally = require "luastream.engine.tally"
+
+local C = core.C
 
 local REMINDER_SECONDS, NEW_REASON_SECONDS = 60, 10
 local FIRST_DELAY, LONGEST_DELAY = 0.05, 1
@@ -11,7 +13,7 @@ local FIRST_DELAY, LONGEST_DELAY = 0.05, 1
 ---@field label string
 ---@field private on_hopeless fun(report: string)
 ---@field private explain (fun(reason: string): string)?
----@field private down_since number?
+---@field down_since number?
 ---@field private said_at number
 ---@field private reasons table<string, true> those logged in this outage
 local Health = {}
@@ -37,6 +39,7 @@ function Health:down(reason)
   local now = C.ls_clock()
   if not self.down_since then
     self.down_since, self.reasons = now, {}
+    tally.add("down " .. self.label, 1)
     log.warn(("waiting for %s: %s"):format(self.label, reason))
   elseif now > self.said_at + (self.reasons[reason] and REMINDER_SECONDS or NEW_REASON_SECONDS) then
     log.warn(
@@ -51,24 +54,21 @@ end
 function Health:up()
   if not self.down_since then return end
   log.info(("%s is back, after %d s"):format(self.label, C.ls_clock() - self.down_since))
+  self:forget()
+end
+
+--- Ends any outage in silence: the server is not needed any more.
+function Health:forget()
+  if self.down_since then tally.add("down " .. self.label, -1) end
   self.down_since = nil
 end
 
 ---@param reason string
 function Health:give_up(reason) self.on_hopeless(("cannot use %s: %s"):format(self.label, reason)) end
 
---- Frees the text of an LS_NOTICE, and returns it.
----@param event any
----@return string
-function Health.text_of(event)
-  local text = ffi.string(event.pointer)
-  C.free(event.pointer)
-  return text
-end
-
 ---@param event any an LS_NOTICE
 function Health:note(event)
-  local notice, text = event.value, Health.text_of(event)
+  local notice, text = event.value, core.take_text(event.pointer)
   if notice == C.LS_DETAIL then return log.debug(("%s: %s"):format(self.label, text)) end
   text = self.explain and self.explain(text) or text
   if notice == C.LS_WARNING then

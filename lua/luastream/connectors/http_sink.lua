@@ -83,12 +83,11 @@ function http_sink.check() end
 ---@field count integer such records
 ---@field bytes number
 ---@field hurried integer how many of them must not wait for more
----@field awaited integer refusals that the handlers have
----@field handled luastream.Parcel[] what they have made of those
+---@field handled_lane integer? while the handlers have a refusal
+---@field handled luastream.Parcel[] what they have made of it
 ---@field moved luastream.Condition
 ---@field is_sending boolean?
 ---@field has_worked boolean?
----@field has_stopped boolean? it sends nothing more
 local HttpWriter = setmetatable({}, Writer)
 HttpWriter.__index = HttpWriter
 
@@ -134,6 +133,7 @@ function HttpWriter:send_until_answered(entries)
         math.min(exchange.retry_after or 0, LONGEST_PAUSE)
       )
     while C.ls_clock() < due do
+      if self.has_stopped then return end
       if self:is_out_of_time() then
         return self.health:give_up "it is down, and the run must end"
       end
@@ -159,20 +159,24 @@ function HttpWriter:refuse(entry, exchange)
     failures.draft(C.LS_REFUSED, 0, exchange.status == 413 and reason .. " (too large)" or reason)
   draft.late = true
   C.ls_batch_add_failure(refused, batch.records + entry.position, draft)
-  self.has_stopped = self.has_stopped or self.stops_at_refusal
-  if self.handled_lane then return self:await_handlers(refused) end
+  local taker = self.takers[batch.lane]
+  self.has_stopped = self.has_stopped or taker.stops
+  if taker.lane then return self:await_handlers(refused, taker) end
   self:take_refusal(refused)
 end
 
 --- Gives a refusal to the handlers, and sends what they make of it before anything else.
 ---@param refused luastream.Batch
-function HttpWriter:await_handlers(refused)
+---@param taker luastream.Taker
+function HttpWriter:await_handlers(refused, taker)
   local is_handled
   batches.watch(refused, C.LS_UNTIL_HANDLED, function(arrived)
     is_handled, self.has_stopped = true, self.has_stopped or not arrived
     self.moved:notify()
   end)
-  refused.lane, self.awaited = self.handled_lane, self.awaited + 1
+  local outer_lane = self.handled_lane
+  refused.lane, self.handled_lane = taker.lane, taker.lane
+  self:refuse_to(refused.lane, taker)
   self:take_refusal(refused)
   while not is_handled or self.handled[1] do
     local parcel = table.remove(self.handled, 1)
@@ -182,7 +186,7 @@ function HttpWriter:await_handlers(refused)
     if parcel then conclude(parcel) end
     if not parcel then self.moved:wait() end
   end
-  self.awaited = self.awaited - 1
+  self.handled_lane = outer_lane
 end
 
 --- A request that is refused is halved, until the guilty messages stand alone.
@@ -263,7 +267,7 @@ end
 function HttpWriter:write(batch, counted_as)
   local parcel =
     { batch = batch, counted_as = counted_as, taken = 0, done = 0, since = C.ls_clock() }
-  if batch.lane == self.handled_lane and self.awaited > 0 then
+  if batch.lane == self.handled_lane then
     self.handled[#self.handled + 1] = parcel
     return self.moved:notify()
   end
@@ -298,7 +302,7 @@ end
 function http_sink.open(endpoint, job)
   local batch, self = endpoint.options.batch, setmetatable(Writer.new {}, HttpWriter) --[[@as luastream.HttpWriter]]
   self.job, self.endpoint, self.refuses_late = job, endpoint, true
-  self.handled, self.awaited = {}, 0
+  self.handled = {}
   self.limits = {
     count = batch.count or next(batch) and math.huge or 1,
     bytes = batch.bytes or 1e6,

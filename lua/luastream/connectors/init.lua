@@ -1,4 +1,4 @@
---- Chooses the connector for an address, and opens a job's sinks.
+--- Chooses the connector for an address, and checks a plan's connectors together.
 local address_of = require "luastream.connectors.address"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
@@ -33,6 +33,7 @@ local script = require "luastream.script"
 --- A source that has started.
 ---@class luastream.Reading
 ---@field stop fun() asks for its end; safe to repeat
+---@field free fun()? after its end, once all its batches have their verdicts
 ---@field catch_up fun()? asks for LS_CAUGHT_UP
 ---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
 
@@ -109,11 +110,18 @@ end
 
 --- Finds the inputs, and raises if the plan must not run. It writes nothing.
 ---@param stages luastream.Stage[]
-function connectors.check(stages)
-  local claims = { inputs = {}, outputs = {} }
+---@param open? table<luastream.Endpoint, true> those that run already, and are not checked again
+function connectors.check(stages, open)
+  local claims = { inputs = {}, outputs = {}, open = {} }
+  open = open or {}
+  for endpoint in pairs(open) do
+    if endpoint.connector.claim then endpoint.connector.claim(endpoint, claims) end
+  end
   for _, stage in ipairs(stages) do
     local node = stage.node or stage.reads
-    if node and node.source then node.source.connector.check(node.source, node.where, claims) end
+    if node and node.source and not open[node.source] then
+      node.source.connector.check(node.source, node.where, claims)
+    end
   end
   for _, stage in ipairs(stages) do
     local sink = stage.node and stage.node.sink
@@ -124,22 +132,38 @@ function connectors.check(stages)
   end
 end
 
---- Fills `job.writers`. Returns false, having failed the job, if a sink cannot be opened.
----@param nodes luastream.Node[]
----@param job luastream.Job
----@return boolean
-function connectors.open_sinks(nodes, job)
-  for _, node in ipairs(nodes) do
-    if node.sink then
-      local writer, problem = node.sink.connector.open(node.sink, job)
-      if not writer then
-        job:fail(("%s%s"):format(node.where and node.where .. ": " or "", problem))
-        return false
-      end
-      job.writers[node] = writer
-    end
+--- Equal for equal data. Functions are not a connector's own: the steps around it call them.
+---@param value any
+---@return string
+local function spelling(value)
+  if type(value) == "function" then return "function" end
+  if type(value) ~= "table" then return ("%q"):format(tostring(value)) end
+  local fields = {}
+  for name, field in pairs(value) do
+    fields[#fields + 1] = spelling(name) .. "=" .. spelling(field)
   end
-  return true
+  table.sort(fields)
+  return "{" .. table.concat(fields, ",") .. "}"
+end
+
+--- Gives each node with a source, or each with a sink, a name that it has in another version of the
+--- script only if that connector is unchanged.
+---@param nodes luastream.Node[]
+---@param side "source"|"sink"
+---@return table<string, luastream.Node>
+function connectors.by_identity(nodes, side)
+  local found = {}
+  for _, node in ipairs(nodes) do
+    local endpoint = node[side]
+    local identity = endpoint
+      and (endpoint.connector.identity or spelling)(endpoint.address)
+        .. spelling(endpoint.options)
+    while found[identity] do
+      identity = identity .. "+"
+    end
+    if identity then found[identity] = node end
+  end
+  return found
 end
 
 return connectors

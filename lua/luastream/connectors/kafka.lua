@@ -1,7 +1,6 @@
 --- What the Kafka source and sink share: addresses, librdkafka's properties, and its messages.
 local Health = require "luastream.connectors.health"
 local core = require "luastream.core"
-local ffi = require "ffi"
 local key = require "luastream.key"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
@@ -84,7 +83,7 @@ end
 
 ---@param text any a C string to free, or null
 ---@return string?
-local function take_text(text) return text ~= nil and ffi.string(ffi.gc(text, C.free)) or nil end
+local function take_text(text) return text ~= nil and core.take_text(text) or nil end
 
 ---@param owner string
 ---@param name any

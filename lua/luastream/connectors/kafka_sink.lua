@@ -1,6 +1,7 @@
 --- A Kafka topic as a sink.
 local Writer = require "luastream.engine.writer"
 local core = require "luastream.core"
+local failures = require "luastream.engine.failures"
 local kafka = require "luastream.connectors.kafka"
 local key = require "luastream.key"
 local schema = require "luastream.schema"
@@ -144,7 +145,9 @@ end
 function kafka_sink.formatter(endpoint)
   local most_bytes = tonumber(endpoint.properties["message.max.bytes"])
   local convert = endpoint.options.format and write_formats[endpoint.options.format]().format
-  local function screen(batch, node) return C.ls_kafka_screen(batch, most_bytes, node.id) end
+  local function screen(batch, node)
+    return failures.blame(C.ls_kafka_screen(batch, most_bytes), node)
+  end
   return {
     screen = screen,
     format = function(batch, node) return screen(convert and convert(batch, node) or batch, node) end,

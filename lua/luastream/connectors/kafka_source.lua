@@ -114,11 +114,16 @@ function kafka_source.start(endpoint, id, port, on_hopeless)
   how.start, how.max_message, how.id, how.kind =
     options.start, settings.max_message, id, KINDS[options.format]
   how.commits, how.until_end = endpoint.remembers, not endpoint.endless
+  how.tells_lag = settings.is_observed or false
   tally.add("bytes_total", math.huge)
   local consumer = C.ls_kafka_source(core.context.job, port, how)
   return {
     stop = function() C.ls_kafka_source_stop(consumer) end,
     catch_up = function() C.ls_kafka_source_catch_up(consumer) end,
+    free = function()
+      C.ls_job_free_connector(core.context.job, consumer)
+      C.ls_job_free_sources(core.context.job, port)
+    end,
     health = kafka.health(endpoint, on_hopeless),
   }
 end

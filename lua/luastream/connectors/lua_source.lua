@@ -45,6 +45,14 @@ end
 
 function lua_source.check() end
 
+--- A list is unchanged if its values are, and a function if its code is.
+---@param address table|function
+---@return string
+function lua_source.identity(address)
+  if type(address) == "table" then return codec.encode(address) or tostring(address) end
+  return script.owns(address) and string.dump(address, true) or "a library's function"
+end
+
 --- The function that gives the next value. It passes over holes in a list.
 ---@param address table|function
 ---@return fun(): any
@@ -173,7 +181,7 @@ function lua_source.start(endpoint, id, port, fail)
     if endpoint.on_commit then endpoint.on_commit(event.value) end
   end)
   local feeder = setmetatable({
-    node = plan.nodes[id],
+    node = plan.node(id),
     handle = C.ls_fed_source(core.context.job, port, id, wake),
     model = ffi.new("ls_record", { data = "" }),
     next_value = lua_source.iterator(endpoint.address),

@@ -5,6 +5,7 @@ local Crew = require "luastream.engine.crew"
 local batches = require "luastream.engine.batches"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
+local meters = require "luastream.engine.meters"
 local scheduler = require "luastream.engine.scheduler"
 local tally = require "luastream.engine.tally"
 
@@ -171,7 +172,10 @@ function Stage:emit_piece(lane)
     notes.all[#notes.all + 1] = turn.note
     C.ls_batch_absorb(piece, turn.out)
   end
-  if consumed > 0 then tally.add("delivered", consumed) end
+  if consumed > 0 then
+    tally.add("delivered", consumed)
+    meters.add("out", self.stage.last, consumed)
+  end
   failures.blame(piece, assert(self.stage.blames))
   self.deliver(piece, notes)
 end
@@ -267,7 +271,7 @@ end
 ---@param for_retry boolean?
 ---@return luastream.Emit
 return function(job, stage, emit, deliver, for_retry)
-  stage.crew = stage.crew or Crew.new(stage, job.own_pools[stage.number])
+  stage.crew = stage.crew or Crew.new(stage, stage.version.pools[stage.number])
   local self = setmetatable({
     job = job,
     stage = stage,

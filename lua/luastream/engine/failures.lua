@@ -2,6 +2,7 @@
 local core = require "luastream.core"
 local ffi = require "ffi"
 local message = require "luastream.engine.message"
+local meters = require "luastream.engine.meters"
 local plan = require "luastream.plan"
 
 local C = core.C
@@ -34,6 +35,7 @@ failures.anchors = {}
 ---@return any
 function failures.draft(kind, step, text, where)
   failures.anchors.text, failures.anchors.where = text, where
+  meters.add("failed", step, 1)
   draft.kind, draft.step, draft.late = kind, step, false
   draft.message.data, draft.message.length = text, #text
   draft.where.data, draft.where.length = where, where and #where or 0
@@ -43,18 +45,23 @@ end
 --- Gives the failures that C found, which name no step, to the node that was reading.
 ---@param batch luastream.Batch
 ---@param node luastream.Node
+---@return luastream.Batch batch
 function failures.blame(batch, node)
   for i = 0, batch.failures > 0 and batch.count - 1 or -1 do
     local failure = ffi.cast("ls_failure *", batch.records[i].failure) --[[@as any]]
-    if failure ~= nil and failure.step == 0 then failure.step = node.id end
+    if failure ~= nil and failure.step == 0 then
+      failure.step = node.id
+      meters.add("failed", node.id, 1)
+    end
   end
+  return batch
 end
 
 ---@param record luastream.Record
 ---@return luastream.Error
 function failures.error_of(record)
   local failure = record.failure
-  local node = plan.nodes[failure.step]
+  local node = plan.node(failure.step)
   return {
     kind = KINDS[failure.kind],
     message = ffi.string(failure.message.data, failure.message.length),

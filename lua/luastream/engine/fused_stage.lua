@@ -4,6 +4,7 @@ local Window = require "luastream.engine.window"
 local batches = require "luastream.engine.batches"
 local concurrent_stage = require "luastream.engine.concurrent_stage"
 local failures = require "luastream.engine.failures"
+local meters = require "luastream.engine.meters"
 local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
 local writes = require "luastream.engine.writes"
@@ -23,6 +24,21 @@ local function new_cursor(stage, batch)
   return cursor
 end
 
+--- Disposes of a batch from a position on.
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param batch luastream.Batch
+---@param first integer
+---@param done number? the serial of the last value that was passed on, which may be inside that record
+local function discard_rest(job, stage, batch, first, done)
+  local rest = batches.slice(batch, first, batch.count)
+  if done and rest.records[0].kind >= C.LS_JSON_RUN and rest.records[0].serial <= done then
+    rest.records[0].serial = done + 1
+  end
+  C.ls_batch_settle(batch)
+  job:discard(stage, rest)
+end
+
 --- Emits what the cursor has made and goes on until its batch is used up, or the stage closes.
 ---@param job luastream.Job
 ---@param stage luastream.Stage
@@ -30,7 +46,7 @@ end
 ---@param advance fun(): luastream.Run? moves the cursor
 ---@param deliver fun(out: luastream.Batch, run: luastream.Run?)
 local function work_through(job, stage, cursor, advance, deliver)
-  local batch, counted, first = cursor["in"], 0, 0
+  local batch, counted, first, done = cursor["in"], 0, 0, nil
   repeat
     local run, out = advance(), cursor.out
     -- A call that has been made counts, unless another thread had the batch before it.
@@ -39,11 +55,13 @@ local function work_through(job, stage, cursor, advance, deliver)
       break
     end
     failures.blame(out, assert(stage.blames))
-    if stage.reads then
-      local is_fresh = stage.reads.source and batch.records[0].envelope.attempt == 1
-      if is_fresh then tally.add("read", cursor.visited - counted) end
+    done = cursor.visited > counted and cursor.record.serial or done
+    local feed = done and batch.records[0].envelope.attempt == 1 and job.feeds[stage.reads]
+    if feed then feed:count(batch.lane, cursor.visited - counted, done) end
+    if stage.consumes then
+      tally.add("delivered", cursor.consumed)
+      meters.add("out", stage.last, cursor.consumed)
     end
-    if stage.consumes then tally.add("delivered", cursor.consumed) end
     counted, first, cursor.consumed = cursor.visited, C.ls_cursor_position(cursor), 0
     -- With no handler below, nothing after a failure may have an effect.
     local doomed = out.failures > 0 and not stage.guarded
@@ -52,7 +70,7 @@ local function work_through(job, stage, cursor, advance, deliver)
   until doomed or not C.ls_cursor_has_more(cursor) or job:gives_up(stage, batch)
   C.ls_cursor_free(cursor)
   if first == batch.count then return C.ls_batch_settle(batch) end
-  job:discard(stage, batch, first)
+  discard_rest(job, stage, batch, first, done)
 end
 
 ---@param job luastream.Job
@@ -114,7 +132,7 @@ end
 function fused_stage.open(job, stage, emit, for_retry)
   local function deliver(out) batches.pass_on(emit, out) end
   if stage.concurrency then return concurrent_stage(job, stage, emit, deliver, for_retry) end
-  local pool = job.pool
+  local pool = stage.version.pools.shared
   if not pool or stage.stateful then return fused_stage.here(job, stage, emit) end
 
   local window = Window.new(emit, pool.size * BATCHES_PER_THREAD)

@@ -1,7 +1,22 @@
---- Wires a job's stages together, from the ends of its pipelines up to their sources.
+--- Wires a version's stages together, from the ends of its pipelines up to their sources.
 local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
+local activity = require("luastream.core").context.activity
 local fused_stage = require "luastream.engine.fused_stage"
+local meters = require "luastream.engine.meters"
+
+--- Has the time that `push` takes, or waits, put down to a step.
+---@param id integer
+---@param push luastream.Emit
+---@return luastream.Emit
+local function as_step(id, push)
+  return function(batch)
+    local outer = activity.step
+    activity.step, activity.beat = id, activity.beat + 1
+    push(batch)
+    activity.step = outer
+  end
+end
 
 --- Where a pipeline ends. The first failure to get this far stops the job, once all that came
 --- before it is on its way.
@@ -9,16 +24,16 @@ local fused_stage = require "luastream.engine.fused_stage"
 ---@param stage luastream.Stage the last
 ---@return luastream.Emit
 local function ending(job, stage)
-  local node, stopped = stage.ending, false
+  local node, stopped = assert(stage.ending), false
   local writer = job.writers[node]
   local function deliver(batch)
     if writer and batch.count > 0 then return writer:write(batch, "delivered") end
     C.ls_batch_settle(batch)
   end
-  job.open_ends = job.open_ends + 1
+  stage.version.open_ends = stage.version.open_ends + 1
 
-  return function(batch)
-    if batch.mark == C.LS_END then job:reach_end() end
+  return as_step(node.id, function(batch)
+    if batch.mark == C.LS_END then job:reach_end(stage.version) end
     if batch.mark ~= C.LS_DATA and writer then writer:flush() end
     if batch.mark ~= C.LS_DATA then return C.ls_batch_settle(batch) end
     if stopped then return C.ls_batch_abandon(batch, 0) end
@@ -34,7 +49,7 @@ local function ending(job, stage)
     job:fail_on(batch.records + healthy, stage)
     C.ls_batch_abandon(batch, healthy)
     deliver(before)
-  end
+  end)
 end
 
 ---@param branches luastream.Emit[]
@@ -117,16 +132,29 @@ end
 local function prepare(job, stage)
   local open = stage.node and stage.node.step.build(stage, job)
     or function(emit, for_retry) return fused_stage.open(job, stage, emit, for_retry) end
-  function stage.open(emit, for_retry) return job:gate(stage, open(emit, for_retry)) end
+  local node = stage.node
+  local ends_step = node and not node.step.undecoded
+    or stage.reads
+    or not node and stage.operations[1]
+  function stage.open(emit, for_retry)
+    local push = open(ends_step and meters.counting("out", stage.last, emit) or emit, for_retry)
+    return job:gate(
+      stage,
+      as_step(stage.first, node and meters.counting("in", node.id, push) or push)
+    )
+  end
 end
 
 --- Returns each source's stage, and where its batches go.
 ---@param job luastream.Job
+---@param version luastream.Version
 ---@return { head: luastream.Stage, push: luastream.Emit }[]
-return function(job)
+return function(job, version)
   local heads, branches = {}, {}
-  for number = #job.stages, 1, -1 do
-    local stage = job.stages[number]
+  version.open_ends = 0
+  for number = #version.stages, 1, -1 do
+    local stage = version.stages[number]
+    stage.version = version
     prepare(job, stage)
     local push = stage.open(
       branches[stage] and fan_out(branches[stage])

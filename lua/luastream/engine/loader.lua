@@ -1,42 +1,50 @@
 --- Evaluates a script in this state, and compiles what it declares.
-local big_integer = require "luastream.json.big_integer"
+local clients = require "luastream.clients"
 local compile = require "luastream.plan.compile"
-local log = require "luastream.library.log"
+local environment = require "luastream.engine.environment"
 local plan = require "luastream.plan"
+local settings = require "luastream.settings"
+
+--- A script as it was loaded once. A job may run several, while the older finish what they have begun.
+---@class luastream.Version
+---@field source string
+---@field nodes luastream.Node[]
+---@field stages luastream.Stage[]
+---@field settings luastream.Settings
+---@field connections table<luastream.RedisConnection, true>
+---@field pools table<integer|"shared", luastream.Pool> that of all stages, and those of blocking ones
+--- What a job adds:
+---@field open_ends integer? pipelines that have not ended
+---@field retired number? since when it gets no more messages
+---@field halted boolean? it has failed a message, which waits for the next version
 
 local loader = {}
-
---- The globals and module paths that a script sees, beside Lua's own.
----@param name string its path
----@param arguments string[]
----@return table globals
----@return { path: string, cpath: string } package
-function loader.surroundings(name, arguments)
-  local folder = name:match "^(.*)/" or "."
-  return {
-    arg = table.move(arguments, 1, #arguments, 1, { [0] = name }),
-    print = log.print,
-    tonumber = big_integer.tonumber,
-  }, {
-    path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path),
-    cpath = ("%s/?.so;%s"):format(folder, package.cpath),
-  }
-end
 
 --- Raises if the script is wrong.
 ---@param name string
 ---@param source string
 ---@param arguments string[]
----@return luastream.Stage[]
-function loader.load(name, source, arguments)
-  local chunk, problem = loadstring(source, "@" .. name)
+---@param how? { first_id: integer?, aside: boolean? } aside, its settings are not yet applied
+---@return luastream.Version
+function loader.load(name, source, arguments, how)
+  how = how or {}
+  plan.reset(how.first_id)
+  local version = {
+    source = source,
+    nodes = plan.nodes,
+    settings = settings.begin(how.aside),
+    connections = clients.note_asked(),
+    pools = {},
+  }
+  local chunk, problem = environment.compile(environment.new(name, arguments), name, source)
   if not chunk then error(problem, 0) end
   chunk(unpack(arguments))
   plan.seal(name)
   jit.off() -- compiling the plan is not worth compiling
   local ok, stages = pcall(compile, plan.nodes)
   jit.on()
-  return ok and stages or error(stages, 0)
+  version.stages = ok and stages or error(stages, 0)
+  return version
 end
 
 return loader

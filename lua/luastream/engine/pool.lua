@@ -1,6 +1,5 @@
 --- Shares fused loops out among a job's Lua threads. The first thread owns the graph and lends a
 --- cursor to whichever thread, itself included, has the least to do.
-local Health = require "luastream.connectors.health"
 local buffer = require "string.buffer"
 local clients = require "luastream.clients"
 local core = require "luastream.core"
@@ -15,6 +14,7 @@ local C, context = core.C, core.context
 ---@field size integer
 ---@field package threads { port: luastream.Port, load: integer, is_own: boolean? }[]
 ---@field package lent table<string, fun()> what to do when each cursor comes back
+---@field package port luastream.Port where they answer
 ---@field package changed luastream.Condition
 ---@field package running integer helpers that have not ended
 local Pool = {}
@@ -59,13 +59,14 @@ function Pool.start(helpers, stages, argument)
   local answered, loaded = own, true
   local port = scheduler.listen(function(event)
     if event.kind == C.LS_WORK_DONE then return self.lent[identity(event.pointer)]() end
-    if event.kind == C.LS_FAILED then return clients.on_hopeless(Health.text_of(event)) end
+    if event.kind == C.LS_FAILED then return clients.on_hopeless(core.take_text(event.pointer)) end
     answered = answered + 1
     if event.kind == C.LS_ENDED then
       self.running, loaded = self.running - 1, false
     end
     self.changed:notify()
   end)
+  self.port = port
   self.threads =
     { stages and { port = scheduler.listen(Pool.serve(stages, port)), load = 0, is_own = true } }
   -- One at a time, so that a script which fails there says so once.
@@ -111,6 +112,11 @@ function Pool:stop()
   while self.running > 0 do
     self.changed:wait()
   end
+  for _, thread in ipairs(self.threads) do
+    if thread.is_own then scheduler.close(thread.port) end
+    if not thread.is_own then C.ls_job_remove_worker(context.job, thread.port.loop) end
+  end
+  scheduler.close(self.port)
 end
 
 return Pool

@@ -3,13 +3,18 @@ local core = require "luastream.core"
 local ffi = require "ffi"
 local heap = require "luastream.heap"
 
-local C, loop = core.C, core.context.loop
+local C, loop, activity = core.C, core.context.loop, core.context.activity
+
+local SLICE_SECONDS = 0.002
 
 local scheduler = {
   --- Grows whenever a task waits.
   turns = { count = 0 },
   --- For tests: when every task waits for time, the clock jumps instead.
   skips_time = false,
+  --- Told when a task begins (1) or ceases (-1) to wait inside a step.
+  ---@type fun(step: integer, change: integer)?
+  on_wait = nil,
 }
 
 ---@class luastream.Waiter
@@ -22,6 +27,10 @@ local ready, paused, current = {}, {}, nil
 local timers = {}
 ---@type table<integer, fun(event: any)>
 local listeners, last_token = {}, 0
+---@type table<thread, integer> the step that each task was in when it last yielded
+local steps = setmetatable({}, { __mode = "k" })
+---@type table<thread, "sliced"|"cancelled">
+local guests = setmetatable({}, { __mode = "k" })
 
 ---@param waiter luastream.Waiter
 local function wake(waiter)
@@ -44,6 +53,16 @@ end
 ---@param body function
 function scheduler.spawn(body) ready[#ready + 1] = coroutine.create(body) end
 
+--- Starts a task whose code may never wait, and that others must not wait for. It runs interpreted,
+--- in short slices.
+---@param body function
+---@return fun() cancel drops it wherever it stands
+function scheduler.spawn_sliced(body)
+  local task = coroutine.create(body)
+  ready[#ready + 1], guests[task] = task, "sliced"
+  return function() guests[task] = "cancelled" end
+end
+
 --- Lets events in, and other tasks run.
 function scheduler.pause() coroutine.yield() end
 
@@ -55,6 +74,11 @@ function scheduler.task() return current end
 local function can_yield()
   ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has isyieldable)
   return current and coroutine.running() == current and coroutine.isyieldable()
+end
+
+--- Pauses, where the caller can.
+function scheduler.make_way()
+  if can_yield() then coroutine.yield() end
 end
 
 --- Where the caller cannot yield, this blocks the thread instead.
@@ -204,16 +228,38 @@ local function await_events()
   wake_due()
 end
 
+---@param task thread
+local function resume_guest(task)
+  if guests[task] == "cancelled" then return true, suspend end
+  local set_slice = require "luastream.time_slice"
+  jit.off()
+  set_slice(task, SLICE_SECONDS)
+  local ok, outcome = coroutine.resume(task)
+  set_slice()
+  jit.on()
+  return ok, outcome
+end
+
+---@param task thread
+local function resume(task)
+  local step, on_wait = steps[task], scheduler.on_wait
+  if step and on_wait then on_wait(step, -1) end
+  current, scheduler.turns.count = task, scheduler.turns.count + 1
+  activity.step, activity.beat = step or 0, activity.beat + 1
+  local ok, outcome = (guests[task] and resume_guest or coroutine.resume)(task)
+  if not ok then error(debug.traceback(task, outcome), 0) end
+  local is_alive = coroutine.status(task) == "suspended"
+  step, activity.step = is_alive and activity.step > 0 and activity.step or nil, 0
+  steps[task] = step
+  if step and on_wait then on_wait(step, 1) end
+  if is_alive and outcome ~= suspend then paused[#paused + 1] = task end
+end
+
 local function run_round()
   local tasks = table.move(paused, 1, #paused, #ready + 1, ready)
   ready, paused = {}, {}
   for _, task in ipairs(tasks) do
-    current, scheduler.turns.count = task, scheduler.turns.count + 1
-    local ok, outcome = coroutine.resume(task)
-    if not ok then error(debug.traceback(task, outcome), 0) end
-    if outcome ~= suspend and coroutine.status(task) == "suspended" then
-      paused[#paused + 1] = task
-    end
+    resume(task)
   end
   current = nil
 end

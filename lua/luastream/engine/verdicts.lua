@@ -8,25 +8,20 @@ local FLUSH_SECONDS = 0.1
 ---@class luastream.Verdicts
 ---@field package open integer
 ---@field package changed luastream.Condition
----@field package port luastream.Port
 local Verdicts = {}
 Verdicts.__index = Verdicts
 
 ---@return luastream.Verdicts
-function Verdicts.new()
-  local self = setmetatable({ open = 0, changed = scheduler.condition() }, Verdicts)
-  self.port = scheduler.listen(function()
-    self.open = self.open - 1
-    if self.open == 0 then self.changed:notify() end
-  end)
-  return self
-end
+function Verdicts.new() return setmetatable({ open = 0, changed = scheduler.condition() }, Verdicts) end
 
 ---@param batch luastream.Batch one that no other branch shares
 ---@return luastream.Batch batch
 function Verdicts:watch(batch)
   self.open = self.open + 1
-  C.ls_batch_watch(batch, self.port, C.LS_UNTIL_DELIVERED)
+  batches.watch(batch, C.LS_UNTIL_DELIVERED, function()
+    self.open = self.open - 1
+    if self.open == 0 then self.changed:notify() end
+  end)
   return batch
 end
 

@@ -2,14 +2,13 @@
 local Pool = require "luastream.engine.pool"
 local buffer = require "string.buffer"
 local clients = require "luastream.clients"
-local compile = require "luastream.plan.compile"
-local connectors = require "luastream.connectors"
 local core = require "luastream.core"
 local describe = require "luastream.plan.describe"
+local environment = require "luastream.engine.environment"
 local ffi = require "ffi"
 local loader = require "luastream.engine.loader"
 local log = require "luastream.library.log"
-local plan = require "luastream.plan"
+local meters = require "luastream.engine.meters"
 local scheduler = require "luastream.engine.scheduler"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
@@ -19,18 +18,24 @@ local C, context = core.C, core.context
 
 --- What a worker is asked to do.
 ---@class luastream.Request
----@field command "run"|"check"|"test"
+---@field command "run"|"check"|"test"|"top"
 ---@field name string the script's path, or "-e"
 ---@field source string its text
+---@field source_version string? that of its file, before the text was read
 ---@field arguments string[]
 ---@field threads integer?
 ---@field until_end boolean?
 ---@field log_format "text"|"json"?
----@field shape string? given to helpers: the plan that they must come to
+---@field watch boolean?
+---@field http string[]? the host and port at which metrics are served
+--- Given to helpers:
+---@field shape string? the plan that they must come to
+---@field first_id integer?
 
 local WRONG_SCRIPT = 2
 
 ---@param request luastream.Request
+---@return { path: string, cpath: string }
 local function prepare_state(request)
   -- The defaults are too small for many generated loops, and a full cache flushes every trace.
   jit.opt.start("maxtrace=8000", "maxmcode=16384", "sizemcode=256")
@@ -39,35 +44,23 @@ local function prepare_state(request)
   local seed = ffi.new "uint32_t[1]"
   C.ls_random_bytes(ffi.cast("uint8_t *", seed), 4)
   math.randomseed(seed[0])
-  local globals, paths = loader.surroundings(request.name, request.arguments)
+  local paths = environment.paths(request.name)
   package.path, package.cpath = paths.path, paths.cpath
-  for name, value in pairs(globals) do
+  for name, value in pairs(environment.REPLACED) do
     rawset(_G, name, value)
   end
-end
-
---- Runs `body`, and reports an error as one in the script.
----@return boolean ok
----@return any result
-local function blaming_script(body, ...)
-  local ok, result = xpcall(body, script.trap, ...)
-  if not ok then
-    local text, where = script.untrap(result)
-    local is_placed = not where or text:find "^[^\n]-:%d+: "
-    log.report(is_placed and text or ("%s: %s"):format(where, text))
-  end
-  return ok, result
+  return paths
 end
 
 ---@param request luastream.Request
----@param stages luastream.Stage[]
+---@param version luastream.Version
 ---@return integer
-local function help(request, stages)
-  if describe(plan.nodes, stages) ~= request.shape then
+local function help(request, version)
+  if describe(version.nodes, version.stages) ~= request.shape then
     log.report(("%s: the script declared other pipelines on another thread"):format(request.name))
     return WRONG_SCRIPT
   end
-  local lend, done = Pool.serve(stages, context.parent), scheduler.condition()
+  local lend, done = Pool.serve(version.stages, context.parent), scheduler.condition()
   scheduler.listen(function(event)
     if event.kind == C.LS_WORK then return lend(event) end
     done:notify()
@@ -80,88 +73,38 @@ local function help(request, stages)
   return 0
 end
 
---- Starts the threads that all stages share, and those of each blocking stage.
----@param request luastream.Request
----@param stages luastream.Stage[]
----@return table<integer|"shared", luastream.Pool> pools
----@return boolean loaded
-local function start_pools(request, stages)
-  local pools, loaded = {}, true
-  local function start(name, helpers, own_stages)
-    if helpers == 0 or not loaded then return end
-    request.shape = request.shape or describe(plan.nodes, stages)
-    pools[name], loaded = Pool.start(helpers, own_stages, buffer.encode(request))
-  end
-  start("shared", (request.threads or settings.threads) - 1, stages)
-  for number, stage in ipairs(stages) do
-    start(number, stage.concurrency and stage.concurrency.blocking and stage.concurrency.size or 0)
-  end
-  return pools, loaded
-end
-
---- Raises if the plan must not run.
----@param stages luastream.Stage[]
-local function check(stages)
-  connectors.check(stages)
-  for _, node in ipairs(settings.restart and plan.nodes or {}) do
-    if node.source and not node.source.replayable then
-      script.fail_at(
-        node.where,
-        "restart needs sources that can be read again, and %s cannot",
-        node.source.label
-      )
-    end
-  end
-end
-
----@param request luastream.Request
----@param stages luastream.Stage[]
----@return integer
-local function lead(request, stages)
-  local Job, signalled, signal = require "luastream.engine.job", false, scheduler.condition()
-  local job = Job.new(stages)
-  scheduler.listen(function()
-    signalled = true
-    job:drain()
-    signal:notify()
-  end, 0)
-  function clients.on_hopeless(report) job:abort(report) end
-  if not blaming_script(check, stages) then return WRONG_SCRIPT end
-
-  local pools, loaded = start_pools(request, stages)
-  C.ls_job_set_budget(context.job, settings.memory)
-  C.ls_port_send(context.parent, C.LS_RUNNING, settings.drain_timeout * 1000, nil)
-  local status = WRONG_SCRIPT
-  while loaded do
-    job.pool, job.own_pools = pools.shared, pools
-    clients.connect()
-    status = job:run(plan.nodes)
-    if status == 0 or not settings.restart or signalled then break end
-    log.warn(("restarting in %s s, from the last acknowledged position"):format(settings.restart))
-    signal:wait(settings.restart)
-    if signalled then break end
-    job = job:successor(compile(plan.nodes))
-    loaded = blaming_script(check, job.stages)
-  end
-  for _, pool in pairs(pools) do
-    pool:stop()
-  end
-  return status
-end
-
 ---@return integer status
 return function()
   local request = buffer.decode(ffi.string(context.argument.data, context.argument.length)) --[[@as luastream.Request]]
   if request.command == "test" then return require "luastream.cli.test"(request.arguments) end
   shared.is_helper = request.shape ~= nil
-  settings.until_end = request.until_end
+  settings.until_end, settings.is_observed = request.until_end, request.http ~= nil
+  if request.http then
+    function scheduler.on_wait(step, change) meters.add("waiting", step, change) end
+  end
   log.use_format(request.log_format)
-  prepare_state(request)
-  local ok, stages = blaming_script(loader.load, request.name, request.source, request.arguments)
-  if not ok then return WRONG_SCRIPT end
+  local paths, files = prepare_state(request), environment.note_files()
+  if request.watch and not shared.is_helper then
+    require("luastream.engine.watcher").follow_io()
+    files[request.name] = request.source_version
+  end
+  local version, problem = script.try(
+    loader.load,
+    request.name,
+    request.source,
+    request.arguments,
+    { first_id = request.first_id }
+  )
+  if problem then
+    log.report(problem)
+    return WRONG_SCRIPT
+  end
   collectgarbage()
   if request.command == "check" then
-    return io.stdout:write(describe(plan.nodes, stages)) and io.stdout:flush() and 0 or 1
+    return io.stdout:write(describe(version.nodes, version.stages)) and io.stdout:flush() and 0 or 1
   end
-  return scheduler.run(function() return (request.shape and help or lead)(request, stages) end)
+  return scheduler.run(function()
+    if shared.is_helper then return help(request, version) end
+    return require "luastream.engine.leader"(request, version, files, paths)
+  end)
 end

@@ -9,6 +9,12 @@ local C = core.C
 --- A sink that is full for this long may be waiting for its batch to fill.
 local PATIENCE_SECONDS = 0.05
 
+--- A stage that deals with what a sink's server refuses. It must keep this table alive.
+---@class luastream.Taker
+---@field take luastream.Emit gets a batch of refusals, and may wait
+---@field lane integer? for those that handlers will get, and what they make of them
+---@field stops boolean? no handler would take one
+
 ---@class luastream.Writer
 ---@field port luastream.Port
 --- The connector sets these:
@@ -16,10 +22,10 @@ local PATIENCE_SECONDS = 0.05
 ---@field health luastream.Health?
 ---@field refuses_late boolean? its server may refuse what has passed the screen
 ---@field conclude fun(complete: boolean)? its last step, after `close`
---- Its stage sets this. It takes over a batch of such refusals, and may wait:
----@field on_refusal luastream.Emit
----@field handled_lane integer? for refusals that handlers will get, and what they make of them
----@field stops_at_refusal boolean? no handler would take one
+---@field follows luastream.Writer? it writes to the same place, and must close first
+---@field has_stopped boolean? it delivers nothing more
+---@field is_lost boolean? and its branches have been ended
+---@field protected takers table<integer, luastream.Taker> by lane
 ---@field package formatter luastream.WriteFormat
 ---@field package changed luastream.Condition
 ---@field package refusals luastream.Lock they are dealt with in order
@@ -32,10 +38,12 @@ Writer.__index = Writer
 ---@param on_failure? fun(errno: integer)
 ---@return luastream.Writer
 function Writer.new(formatter, on_failure)
-  local self = setmetatable(
-    { formatter = formatter, changed = scheduler.condition(), refusals = scheduler.lock() },
-    Writer
-  )
+  local self = setmetatable({
+    formatter = formatter,
+    changed = scheduler.condition(),
+    refusals = scheduler.lock(),
+    takers = setmetatable({}, { __mode = "v" }),
+  }, Writer)
   self.port = scheduler.listen(function(event)
     if event.kind == C.LS_NOTICE then return self.health:note(event) end
     if event.kind == C.LS_REFUSAL then
@@ -48,12 +56,18 @@ function Writer.new(formatter, on_failure)
   return self
 end
 
+--- Says who gets the refusals of a lane. Versions of a script share a writer, but never a lane.
+---@param lane integer
+---@param taker luastream.Taker
+function Writer:refuse_to(lane, taker) self.takers[lane] = taker end
+
 --- Takes over what the server has refused.
 ---@param batch luastream.Batch
 function Writer:take_refusal(batch)
+  local taker = self.takers[batch.lane]
   scheduler.spawn(function()
     self.refusals:acquire()
-    self.on_refusal(batch)
+    taker.take(batch)
     self.refusals:release()
   end)
 end
@@ -90,6 +104,9 @@ function Writer:flush() C.ls_sink_flush(self.handle) end
 ---@param batch luastream.Batch
 ---@param counted_as luastream.Tally
 function Writer:write(batch, counted_as)
+  while self.follows and not self.follows.closed do
+    self.follows.changed:wait()
+  end
   self:write_header()
   self.is_behind = not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count)
   if C.ls_job_is_over_budget(core.context.job) then self:flush() end
@@ -99,6 +116,12 @@ function Writer:write(batch, counted_as)
   self.changed:wait()
 end
 
+--- Abandons what waits for the server, and all that is written from now on.
+function Writer:give_up()
+  self.has_stopped = true
+  if self.handle then C.ls_sink_give_up(self.handle) end
+end
+
 --- Waits until all that was written is settled.
 function Writer:close()
   self:write_header()
@@ -106,7 +129,13 @@ function Writer:close()
   while not self.closed do
     self.changed:wait()
   end
+end
+
+--- After `close`.
+function Writer:free()
   scheduler.close(self.port)
+  if self.health then self.health:forget() end
+  if self.handle then C.ls_job_free_connector(core.context.job, self.handle) end
 end
 
 return Writer

@@ -1,5 +1,7 @@
 --- Reads a Lua function's instructions, and finds what it refers to.
 local opcode_names = require "luastream.opcodes"
+local script = require "luastream.script"
+local set = require "luastream.set"
 local util = require "jit.util"
 
 ---@class luastream.Instruction
@@ -13,6 +15,7 @@ local util = require "jit.util"
 local bytecode = {}
 
 local NAME_WIDTH, JUMP_BIAS = 6, 0x8000
+local IS_OBJECT = set "function table userdata cdata thread"
 
 --- Nil for a C function.
 ---@param fn function
@@ -54,29 +57,26 @@ local function collect_names(fn, found)
   return found
 end
 
---- Whether `fn` can come to one of `targets`, through upvalues, globals and the fields that its
+--- Whether `fn` can come to a target, through upvalues, globals and the fields that its
 --- code names. It errs towards yes, but does not follow keys that are computed.
 ---@param fn function
----@param targets table<any, true>
+---@param is_target fun(value: any): boolean
 ---@return boolean
-function bytecode.reaches(fn, targets)
+function bytecode.reaches(fn, is_target)
   local names, tables, seen, waiting = {}, {}, {}, { fn }
   local function meet(value)
-    if (type(value) == "function" or type(value) == "table") and not seen[value] then
+    if IS_OBJECT[type(value)] and not seen[value] then
       seen[value], waiting[#waiting + 1] = true, value
     end
   end
   repeat
     local value = table.remove(waiting)
-    if targets[value] then return true end
+    if is_target(value) then return true end
     if type(value) == "table" then
       tables[#tables + 1] = value
       meet(rawget(value, 1))
       meet(getmetatable(value) and rawget(debug.getmetatable(value), "__index"))
-    elseif
-      debug.getinfo(value, "S").what ~= "C"
-      and not debug.getinfo(value, "S").source:find "^=luastream"
-    then
+    elseif type(value) == "function" and script.owns(value) then
       collect_names(value, names)
       meet(getfenv(value))
       for i = 1, util.funcinfo(value).upvalues do

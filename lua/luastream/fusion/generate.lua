@@ -181,8 +181,8 @@ local outcomes = {
 }
 
 local PROLOGUE = [[
-local runtime, operations, emit = ...
-local C, turns, fail = runtime.C, runtime.turns, runtime.fail
+local runtime, operations, emit, calls = ...
+local C, turns, fail, activity = runtime.C, runtime.turns, runtime.fail, runtime.activity
 local load, store, copy, splice = runtime.load, runtime.store, runtime.copy, runtime.splice
 local emit_each, no_list = runtime.emit_each, runtime.no_list
 local new_message, set_key, commit = runtime.new_message, runtime.set_key, runtime.commit
@@ -199,6 +199,7 @@ return function(run, turn)
   local cursor = run.cursor
   for _ = 1, 128 do
     if turns.count ~= turn or not C.ls_cursor_next(cursor) then return false end
+    activity.beat = activity.beat + 1
     local problem = body(run, cursor)
     if problem or run.rejected then fail(run, true, problem) end
     run.changes = false
@@ -211,7 +212,8 @@ end]]
 ---@param number integer
 ---@param with_message boolean
 function Source:call(operation, number, with_message)
-  self:line("run.step = %d", operation.node.id)
+  self:line("run.step, activity.step = %d, %d", operation.node.id, operation.node.id)
+  self:line("calls[%d] = calls[%d] + 1", number, number)
   if operation.sees_parts then self:line "run.takes_parts = true" end
   self:line("local result = fn%d(t0, %smsg)", number, operation.takes_fetched and "fetched, " or "")
   if with_message then self:line "if run.rejected then return end" end
@@ -290,7 +292,7 @@ end
 
 ---@param operations luastream.Operation[]
 ---@param full_tables boolean build and copy whole documents: the reference
----@return string source a chunk that takes the runtime, the operations and `emit`, and returns the loop
+---@return string source a chunk that takes the runtime, the operations, `emit` and their counts of calls, and returns the loop
 ---@return luastream.LaidField[] fields
 local function generate(operations, full_tables)
   local uses, all, built, mapped = {}, paths.root(), paths.root(), false

@@ -1,5 +1,6 @@
 --- A compiled list of operations, which runs over the records of a cursor.
 local C = require("luastream.core").C
+local activity = require("luastream.core").context.activity
 local ffi = require "ffi"
 local generate = require "luastream.fusion.generate"
 local message = require "luastream.engine.message"
@@ -15,6 +16,8 @@ local writes = require "luastream.engine.writes"
 ---@field private fields luastream.LaidField[] anchors the names that `layout` points to
 ---@field private layout any
 ---@field private instantiate fun(): function
+---@field private calls integer[] by operation, shared with its forks
+---@field tally fun(calls: integer[])? told after each advance
 ---@field private skims boolean
 ---@field private lock luastream.Lock a function is not called again while it waits
 local Loop = {}
@@ -42,8 +45,10 @@ function Loop.new(operations, full_tables, skims)
     laid.first_child, laid.child_count = field.first_child, field.child_count
   end
   local chunk = assert(loadstring(source, "=luastream.loop"))
-  local function instantiate() return chunk(runtime, operations, emit) end
+  local calls = ffi.new("double[?]", #operations + 1)
+  local function instantiate() return chunk(runtime, operations, emit, calls) end
   return setmetatable({
+    calls = calls,
     instantiate = instantiate,
     fields = fields,
     layout = layout,
@@ -57,6 +62,8 @@ function Loop:fork()
   return setmetatable({
     loop = self.instantiate(),
     instantiate = self.instantiate,
+    calls = self.calls,
+    tally = self.tally,
     fields = self.fields,
     layout = self.layout,
     skims = self.skims,
@@ -74,6 +81,7 @@ function Loop:advance(cursor, given, may_go_on)
   cursor.out = C.ls_batch_derive(cursor["in"])
   cursor.fields, cursor.field_count, cursor.skims = self.layout, #self.fields, self.skims
   local run, turn = message.run(cursor), scheduler.turns.count
+  local outer_step = activity.step
   run.given = given
   writes.collect_in(run)
   local is_over = may_go_on and not may_go_on()
@@ -83,7 +91,8 @@ function Loop:advance(cursor, given, may_go_on)
     is_over = ok and not outcome
   end
   writes.collect_in(nil)
-  run.cursor = nil
+  run.cursor, activity.step = nil, outer_step
+  if self.tally then self.tally(self.calls) end
   tally.add_repairs()
   self.lock:release()
   return run

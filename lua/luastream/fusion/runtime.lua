@@ -17,6 +17,7 @@ local NUMBER, STRING, BIG_INTEGER, NO_VALUE =
 local runtime = {
   C = C,
   turns = scheduler.turns,
+  activity = core.context.activity,
   new_message = message.new,
   set_key = message.set_key,
   set_destination = message.set_destination,

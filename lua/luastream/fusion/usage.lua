@@ -107,6 +107,8 @@ return function(fn, parameter, may_return)
     returned = {},
   }
   local followed = follow(setmetatable(flow, Flow), instructions)
-  if not followed or bytecode.reaches(fn, SEES_LOCALS) then return paths.root(true) end
+  if not followed or bytecode.reaches(fn, function(value) return SEES_LOCALS[value] end) then
+    return paths.root(true)
+  end
   return root, result_keys(flow)
 end

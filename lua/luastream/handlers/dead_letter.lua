@@ -67,9 +67,7 @@ return {
     local mail = {}
     local pen = ffi.gc(C.ls_cursor_new(nil, NO_LIMIT), C.ls_cursor_free) --[[@as luastream.Cursor]]
     local verdicts = writer.refuses_late and Verdicts.new()
-    if verdicts then
-      function writer.on_refusal(refused) write_shorter(job, node, refused) end
-    end
+    local taker = { take = function(refused) write_shorter(job, node, refused) end }
 
     local function handle(out, origin, err)
       mail[out] = mail[out] or C.ls_batch_derive(out)
@@ -91,6 +89,7 @@ return {
           mail[out] = nil
           tally.add("failed", written.count)
           written = C.ls_batch_let_go(written, C.LS_UNTIL_HANDLED)
+          writer:refuse_to(written.lane, taker)
           writer:write(verdicts and verdicts:watch(written) or written, "dead_lettered")
         elseif out.mark == C.LS_FLUSH then
           writer:flush()

@@ -6,6 +6,7 @@ local failures = require "luastream.engine.failures"
 local ffi = require "ffi"
 local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
+local tally = require "luastream.engine.tally"
 
 --- One message to run again. Its envelope carries the slot's number through the steps.
 ---@class luastream.RetrySlot
@@ -138,6 +139,7 @@ end
 ---@return luastream.Batch results
 function rerun.run(stage, batch, slots)
   local results, first = C.ls_batch_derive(batch), 1
+  tally.add("retries", #slots)
   while slots[first] do
     local input, model = C.ls_batch_derive(batch), slots[first]
     while

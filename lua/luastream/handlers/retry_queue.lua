@@ -99,6 +99,7 @@ end
 ---@field node luastream.Node
 ---@field job luastream.Job
 ---@field writer luastream.Writer
+---@field taker luastream.Taker
 ---@field emit luastream.Emit
 ---@field verdicts luastream.Verdicts on what was queued, and on what came back
 ---@field queued integer
@@ -176,6 +177,7 @@ function Queue:divert(batch, slots, chosen)
   end
   local rest = rerun.without_replaced(batch, chosen)
   self.queued = self.queued + 1
+  self.writer:refuse_to(mail.lane, self.taker)
   self.writer:write(self.verdicts:watch(C.ls_batch_let_go(mail, C.LS_UNTIL_HANDLED)), "queued")
   batches.pass_on(self.emit, rest)
 end
@@ -243,7 +245,7 @@ end
 ---@return number seconds
 function Queue:time_until(lane, due)
   local left = due - C.ls_now()
-  if self.input_ended and left > HORIZON_SECONDS then
+  if self.input_ended and not self.stage.version.retired and left > HORIZON_SECONDS then
     self.leaves_some = true
     self.job:revoke(lane)
   end
@@ -276,10 +278,11 @@ function Queue:take_back(batch)
   )
 end
 
---- The end waits until the queue holds nothing that is due soon, unless the job drains.
+--- The end waits until the queue holds nothing that is due soon, unless the job drains or the next version
+--- has the queue.
 ---@param marker luastream.Batch
 function Queue:finish(marker)
-  local feed = self.job.feeds[self.node]
+  local feed, version = self.job.feeds[self.node], self.stage.version
   local function await_verdicts()
     self.verdicts:await(function(flush) self:flush(flush) end, marker.lane)
   end
@@ -287,10 +290,10 @@ function Queue:finish(marker)
   repeat
     local before = self.queued
     await_verdicts()
-    feed:catch_up()
+    if not version.retired then feed:catch_up() end
     await_verdicts()
   until self.queued == before or self.queue_ended
-  feed:stop()
+  if not version.retired then feed:stop() end
   while not self.queue_ended do
     self.changed:wait()
   end
@@ -311,7 +314,7 @@ function retry_queue.open(stage, job, emit)
   local node = assert(stage.node)
   local self = setmetatable({
     stage = stage,
-    head = { reads = node, sources = { [node] = true }, inputs = {} },
+    head = { reads = node, sources = { [node] = true }, inputs = {}, version = stage.version },
     node = node,
     job = job,
     writer = job.writers[node],
@@ -323,10 +326,7 @@ function retry_queue.open(stage, job, emit)
   }, Queue)
   stage.intake = { head = self.head, push = function(batch) self:take_back(batch) end }
   -- A message that the queue will not take has had its last try here.
-  function self.writer.on_refusal(refused)
-    failures.blame(refused, node)
-    emit((self:unpack(refused)))
-  end
+  self.taker = { take = function(refused) emit((self:unpack(failures.blame(refused, node)))) end }
 
   local sort = rerun.sorter(stage)
   return function(batch)

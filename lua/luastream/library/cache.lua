@@ -3,6 +3,7 @@ local MemoryStore = require "luastream.clients.memory_store"
 local Redis = require "luastream.clients.redis"
 local RedisStore = require "luastream.clients.redis_store"
 local codec = require "luastream.json.codec"
+local environment = require "luastream.engine.environment"
 local key = require "luastream.key"
 local plan = require "luastream.plan"
 local schema = require "luastream.schema"
@@ -42,10 +43,8 @@ Cache.argument = schema.predicate(
   function(value) return getmetatable(value) == Cache end
 )
 
-local unnamed = 0
-
---- `memory:` is a cache of its own; `memory:NAME` is the one of that name. They take Redis's options
---- too, so that the address alone can change.
+--- `memory:` is a cache of its own, known to the next version by its variable; `memory:NAME` is the one
+--- of that name. They take Redis's options too, so that the address alone can change.
 ---@param address any
 ---@param given any
 ---@return luastream.Store
@@ -60,10 +59,9 @@ function Cache.open_store(address, given)
     script.fail 'ls.cache: the address must be "memory:", or like "redis://host:6379/0"'
   elseif name == "" then
     plan.require_loading 'ls.cache("memory:")'
-    unnamed = unnamed + 1
   end
   local ttl = schema.options("ls.cache", Cache.options, given).ttl
-  return MemoryStore.new(name == "" and "#" .. unnamed or ":" .. name, ttl), ttl
+  return MemoryStore.new(name == "" and "#" .. environment.variable_name() or ":" .. name, ttl), ttl
 end
 
 ---@param address string

@@ -3,6 +3,7 @@ local batches = require "luastream.engine.batches"
 local codec = require "luastream.json.codec"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
+local environment = require "luastream.engine.environment"
 local failures = require "luastream.engine.failures"
 local ffi = require "ffi"
 local file_source = require "luastream.connectors.file_source"
@@ -95,13 +96,17 @@ local function read_files(endpoint, list)
       endpoint.label
     )
   end
-  local reader, problem = file_source.reader(endpoint, nil), nil
+  for _, path in ipairs(endpoint.files) do
+    environment.depend_on(path)
+  end
+  local reader, problem = ffi.gc(file_source.reader(endpoint, nil), C.ls_reader_free), nil
   while not problem do
     local batch = C.ls_reader_next(reader)
     if batch == nil then break end
     problem = collect(batch)
+    scheduler.make_way()
   end
-  C.ls_reader_free(reader)
+  C.ls_reader_free(ffi.gc(reader, nil))
   if problem then script.fail("ls.read: %s", problem) end
 end
 

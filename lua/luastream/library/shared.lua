@@ -25,6 +25,10 @@ function shared.state(name)
   return states[name]
 end
 
+---@param value any
+---@return boolean
+function shared.is_object(value) return shared.objects[value] == true end
+
 function shared.reset() states = {} end
 
 shared.objects[shared.state] = true

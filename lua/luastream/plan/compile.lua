@@ -1,6 +1,7 @@
 --- Turns the plan into stages. Every thread comes to the same ones, whatever the number of threads.
 local Loop = require "luastream.fusion.loop"
 local bytecode = require "luastream.fusion.bytecode"
+local meters = require "luastream.engine.meters"
 local operation = require "luastream.fusion.operation"
 local origins = require "luastream.engine.origins"
 local script = require "luastream.script"
@@ -34,11 +35,14 @@ local shared = require "luastream.library.shared"
 ---@field routes luastream.Stage[][] the ways here from the previous run of handlers, if retried
 ---@field sources table<luastream.Node, true> those above it
 --- What a running job adds:
+---@field version luastream.Version
 ---@field open fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit
 ---@field intake { head: luastream.Stage, push: luastream.Emit }? a source of its own
 ---@field crew luastream.Crew?
 ---@field dropping table<integer, true>? revoked lanes of which it takes no more
 ---@field closed boolean? it takes no more messages
+---@field hands_back boolean? the next version gets what it has not begun, from the source
+---@field may_hand_back boolean? a retry that will, rather than wait long
 ---@field unwanted boolean? it has had enough, or all its branches have
 ---@field withdraw fun(serial: number)? told of each message whose results a retry replaces
 ---@field forget fun(serial: number)? told of each message that will come again from a retry queue
@@ -82,7 +86,7 @@ local function analyse(nodes)
     local needs = { operations = {}, stateful = node.step.stateful or false, sees_doc = false }
     for i, spec in ipairs(node.step.operations and node.step.operations(node.args) or {}) do
       needs.operations[i] = operation.analyse(spec, node)
-      needs.stateful = needs.stateful or bytecode.reaches(spec.fn, shared.objects)
+      needs.stateful = needs.stateful or bytecode.reaches(spec.fn, shared.is_object)
       needs.sees_doc = needs.sees_doc or needs.operations[i].sees_doc
     end
     needs.concurrency = concurrency_of(node)
@@ -245,6 +249,7 @@ return function(nodes)
     stage.routes = stage.retried and routes_to(stage) or {}
     stage.loop = stage.operations and Loop.new(stage.operations, false, stage.raw)
       or stage.node.step.loop and stage.node.step.loop(stage)
+    if not stage.node then stage.loop.tally = meters.between(stage.reads, stage.operations) end
   end
   return stages
 end

@@ -12,8 +12,9 @@ local function describe_uses(tree)
 end
 
 ---@param node luastream.Node
+---@param before integer the id before that of the first node
 ---@return string
-local function title(node)
+local function title(node, before)
   local words = { node.step.name }
   local endpoint = node.source or node.sink
   if endpoint then words[#words + 1] = endpoint.label end
@@ -28,7 +29,7 @@ local function title(node)
   if #node.inputs > 1 or (node.inputs[1] and node.inputs[1].id ~= node.id - 1) then
     local ids = {}
     for i, input in ipairs(node.inputs) do
-      ids[i] = input.id
+      ids[i] = input.id - before
     end
     words[#words + 1] = ("(after %s)"):format(table.concat(ids, ", "))
   end
@@ -39,7 +40,7 @@ end
 ---@param stages luastream.Stage[]
 ---@return string
 return function(nodes, stages)
-  local uses, pinned, lines = {}, {}, {}
+  local uses, pinned, lines, before = {}, {}, {}, nodes[1].id - 1
   for _, stage in ipairs(stages) do
     for _, operation in ipairs(stage.operations or {}) do
       local node = operation.node
@@ -48,11 +49,11 @@ return function(nodes, stages)
         stage.stateful and not stage.concurrency
     end
   end
-  for _, node in ipairs(nodes) do
-    if not node.inputs[1] and node.id > 1 then lines[#lines + 1] = "" end
+  for number, node in ipairs(nodes) do
+    if not node.inputs[1] and number > 1 then lines[#lines + 1] = "" end
     lines[#lines + 1] = ("%2d  %s  %s"):format(
-      node.id,
-      title(node),
+      number,
+      title(node, before),
       node.where and "[" .. node.where .. "]" or ""
     )
     if node.also_runs then paths.merge(uses[node], node.also_runs.uses) end

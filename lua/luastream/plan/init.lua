@@ -2,9 +2,13 @@
 local script = require "luastream.script"
 
 ---@class luastream.Node
----@field id integer its place in `plan.nodes`; inputs come first
+---@field id integer inputs come first; no node of another version that runs has the same
 ---@field step luastream.Step
 ---@field name string
+---@field pipeline string the label of its first source
+---@field title string its name, numbered if that is taken
+---@field key string the same for this step in the script's next version
+---@field meters table<luastream.Meter, any>?
 ---@field where string? the script's line
 ---@field args table its checked arguments and options, by name
 ---@field inputs luastream.Node[]
@@ -31,6 +35,7 @@ local script = require "luastream.script"
 ---@field loop (fun(stage: luastream.Stage): luastream.Loop)? for a step that calls a function without operations
 ---@field stateful boolean? its operations run on one thread, in order
 ---@field once boolean? a retry does not ask it again about a message that it has let through
+---@field only_waits boolean? it passes each message on as it came, and keeps no trace of it
 ---@field undecoded boolean? what it emits is not yet known to be JSON
 ---@field emits_raw boolean? and need not be, until a step reads it
 ---@field handler boolean?
@@ -43,9 +48,34 @@ local plan = {
   sealed = false,
 }
 
---- Forgets the script, so that another can be loaded.
-function plan.reset()
-  plan.nodes, plan.sealed = {}, false
+--- Ids start again before a lane that is made of one would overflow.
+local LAST_ID = 2 ^ 20
+
+local first_id, titles = 1, {}
+---@type table<integer, luastream.Node>
+local by_id = setmetatable({}, { __mode = "v" })
+
+--- Makes room for another script.
+---@param id? integer that of its first node; by default one that is not in use
+function plan.reset(id)
+  first_id = id or (first_id < LAST_ID and first_id + #plan.nodes or 1)
+  plan.nodes, plan.sealed, titles = {}, false, {}
+end
+
+--- A node of any version that still runs.
+---@param id integer
+---@return luastream.Node
+function plan.node(id) return by_id[id] end
+
+--- A step is known by its name, or else by its pipeline, its kind and how many of that came before.
+---@param node luastream.Node
+local function entitle(node)
+  node.pipeline = node.inputs[1] and node.inputs[1].pipeline or node.source.label
+  local scope = node.name ~= node.step.name and "" or node.pipeline .. " "
+  local count = (titles[scope .. node.name] or 0) + 1
+  titles[scope .. node.name] = count
+  node.title = count > 1 and ("%s#%d"):format(node.name, count) or node.name
+  node.key = scope .. node.title
 end
 
 --- Raises unless the script is still being loaded.
@@ -82,8 +112,9 @@ function plan.add(step, args, inputs)
   for _, input in ipairs(inputs) do
     input.outputs[#input.outputs + 1] = node
   end
-  node.id = #plan.nodes + 1
-  plan.nodes[node.id] = node
+  entitle(node)
+  node.id = first_id + #plan.nodes
+  plan.nodes[#plan.nodes + 1], by_id[node.id] = node, node
   return node
 end
 

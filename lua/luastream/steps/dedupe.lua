@@ -33,6 +33,7 @@ local FLUSH_SECONDS = 0.1
 ---@field by_key table<string, luastream.Claim>
 ---@field by_serial table<number, luastream.Claim>
 ---@field open integer pieces without a verdict, and twins that wait
+---@field peers table<luastream.Deduper, true> this step in each version that runs
 ---@field changed luastream.Condition
 ---@field emit luastream.Emit? the graph's own, which outlasts those of retries
 local Deduper = {}
@@ -113,12 +114,27 @@ function Deduper:admit_if_new(piece, name, record, view)
   end
 end
 
+--- The deduper of another version, if it has one of the keys on its way.
+---@param keys table<integer, string?>
+---@param count integer
+---@return luastream.Deduper?
+function Deduper:rival(keys, count)
+  for peer in pairs(self.peers) do
+    for i = 0, peer ~= self and peer.open > 0 and count - 1 or -1 do
+      if peer.by_key[keys[i]] then return peer end
+    end
+  end
+end
+
 --- Takes over `batch`, and lets through those of its records that are new.
 ---@param batch luastream.Batch
 ---@param keys table<integer, string?>
 ---@param emit luastream.Emit
 function Deduper:admit(batch, keys, emit)
   local view = self.store:view(keys, batch.count)
+  for rival in function() return self:rival(keys, batch.count) end do
+    rival.changed:wait()
+  end
   if self.stage.closed and batch.failures == 0 then
     view:close()
     return self.job:discard(self.stage, batch)
@@ -207,6 +223,9 @@ return {
       open = 0,
       changed = scheduler.condition(),
     }, Deduper)
+    local kept = job:kept(stage.node)
+    kept.dedupers = kept.dedupers or setmetatable({}, { __mode = "k" })
+    deduper.peers, kept.dedupers[deduper] = kept.dedupers, true
     local function release(claim) deduper:resolve(claim, false) end
     local function withdraw(claim) claim.withdrawn = true end
     listen_below(stage, function(serial) deduper:each_claim(serial, release) end, {})

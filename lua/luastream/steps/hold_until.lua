@@ -25,6 +25,7 @@ return {
   options = common.call_options,
   operations = function(args) return { { role = "note", fn = args.fn, after = to_time } } end,
   stateful = true,
+  only_waits = true,
   build = function(stage, job)
     return function(emit, for_retry)
       return fused_stage.noting(job, stage, emit, function(out, times)

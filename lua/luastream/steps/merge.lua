@@ -3,6 +3,7 @@
 return {
   name = "merge",
   doc = "Joins streams. Each keeps its own order.",
+  only_waits = true,
   build = function()
     return function(emit) return emit end
   end,

@@ -9,8 +9,9 @@ return {
   doc = "Lets the first messages through. Then its sources stop, unless another branch still reads them.",
   arguments = { schema.count("n", { min = 0, doc = "how many" }) },
   build = function(stage, job)
-    local left = stage.node.args.n
-    if left == 0 then job:satisfy(stage) end
+    local kept, n = job:kept(stage.node), stage.node.args.n
+    kept.taken = kept.taken or 0
+    if kept.taken >= n then job:satisfy(stage) end
     --- Under a retry: how many of those taken came of each source message. It may pass as many again.
     local shares = {}
 
@@ -20,15 +21,15 @@ return {
         local serial = record.serial
         if not failures.is_final(record, stage) then used[serial] = (used[serial] or 0) + 1 end
         if (used[serial] or 0) > (shares[serial] or 1) then
-          if left == 0 then return end
-          left, shares[serial] = left - 1, used[serial]
+          if kept.taken >= n then return end
+          kept.taken, shares[serial] = kept.taken + 1, used[serial]
         end
         C.ls_batch_add(out, record)
       end)
     end
 
     local function count(record)
-      left = left - 1
+      kept.taken = kept.taken + 1
       if stage.retried then shares[record.serial] = (shares[record.serial] or 0) + 1 end
     end
 
@@ -36,11 +37,11 @@ return {
       if for_retry then return for_a_retry(emit) end
       return function(batch)
         local stop = 0
-        while stop < batch.count and left > 0 do
+        while stop < batch.count and kept.taken < n do
           if not failures.is_final(batch.records + stop, stage) then count(batch.records + stop) end
           stop = stop + 1
         end
-        if left == 0 then job:satisfy(stage) end
+        if kept.taken >= n then job:satisfy(stage) end
         if stop == batch.count then return emit(batch) end
         local wanted = batches.slice(batch, 0, stop)
         job:discard(stage, batch, stop)

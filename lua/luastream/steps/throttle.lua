@@ -30,10 +30,16 @@ end)
 local Rates = {}
 Rates.__index = Rates
 
----@param per_second number
+--- Versions of a script share them.
+---@param job luastream.Job
+---@param node luastream.Node
 ---@return luastream.Rates
-local function new_rates(per_second)
-  return setmetatable({ interval = 1 / per_second, due = {}, count = 0, sweep_at = 1024 }, Rates)
+local function rates_of(job, node)
+  local kept, interval = job:kept(node), 1 / node.args.per_second
+  if not kept.rates or kept.rates.interval ~= interval then
+    kept.rates = setmetatable({ interval = interval, due = {}, count = 0, sweep_at = 1024 }, Rates)
+  end
+  return kept.rates
 end
 
 --- Takes the key's next turn, and returns when that is.
@@ -155,11 +161,12 @@ local keyed = {
   name = "throttle",
   doc = "",
   stateful = true,
+  only_waits = true,
   operations = function(args)
     return { { role = "note", fn = key.getter(args.key), after = key.text } }
   end,
   build = function(stage, job)
-    local rates = new_rates(stage.node.args.per_second)
+    local rates = rates_of(job, stage.node)
     return function(emit, for_retry)
       if not stage.node.args.ordered and not for_retry then
         return unordered(job, stage, rates, emit)
@@ -184,6 +191,7 @@ return {
     ),
     common.name_option,
   },
+  only_waits = true,
   declare = function(node)
     if node.args.key then
       node.step = keyed
@@ -192,7 +200,7 @@ return {
     end
   end,
   build = function(stage, job)
-    local rates = new_rates(stage.node.args.per_second)
+    local rates = rates_of(job, stage.node)
     local function delay() return rates:delay(NO_KEY) end
     return function(emit)
       return function(batch) common.pace(job, stage, batch, emit, delay) end

@@ -32,14 +32,10 @@ return {
   build = function(stage, job)
     local node, writer = assert(stage.node), job.writers[stage.node]
     local verdicts = writer.refuses_late and Verdicts.new()
-    writer.stops_at_refusal, writer.handled_lane =
-      not stage.guarded, stage.guarded and node.id or nil
+    local taker = { stops = not stage.guarded, lane = stage.guarded and node.id or nil }
     return function(emit, for_retry)
-      if verdicts and not for_retry then
-        function writer.on_refusal(batch)
-          failures.blame(batch, node)
-          emit(batch)
-        end
+      if not for_retry then
+        function taker.take(batch) emit(failures.blame(batch, node)) end
       end
       return function(batch)
         if batch.mark == C.LS_END and verdicts and not for_retry then
@@ -47,6 +43,7 @@ return {
         end
         if batch.mark ~= C.LS_DATA then return emit(batch) end
         if stage.guarded then batch = writer:screen(batch, node) end
+        writer:refuse_to(batch.lane, taker)
         emit(verdicts and verdicts:watch(batches.unshared(batch)) or batch)
       end
     end

@@ -156,7 +156,7 @@ function Channels:replace_sink(endpoint)
       C.ls_batch_settle(batch)
     end
     function writer.flush() end
-    function writer.close() scheduler.close(writer.port) end
+    function writer.close() end
     return writer
   end
   endpoint.connector = { open = open }

@@ -6,14 +6,13 @@ local Headers = require "luastream.engine.headers"
 local Job = require "luastream.engine.job"
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
+local files = require "luastream.connectors.files"
 local key = require "luastream.key"
 local loader = require "luastream.engine.loader"
 local ls = require "luastream"
 local outside = require "luastream.testing.outside"
-local plan = require "luastream.plan"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
-local settings = require "luastream.settings"
 local shared = require "luastream.library.shared"
 local tally = require "luastream.engine.tally"
 
@@ -195,25 +194,12 @@ local function counter_totals()
   return totals
 end
 
---- The script's own modules are loaded afresh for each run, since they may declare or keep things.
 ---@param path string
 ---@param arguments string[]
----@return luastream.Stage[]
+---@return luastream.Version
 local function load_afresh(path, arguments)
-  local file = assert(io.open(path, "rb"))
-  local source, before = file:read "*a", {}
-  file:close()
-  for name in pairs(package.loaded) do
-    before[name] = true
-  end
-  plan.reset()
-  settings.reset()
   shared.reset()
-  local ok, stages = pcall(loader.load, path, source, arguments)
-  for name in pairs(package.loaded) do
-    if not before[name] and not name:find "^luastream%." then package.loaded[name] = nil end
-  end
-  return ok and stages or error(stages, 0)
+  return loader.load(path, assert(files.read(path)), arguments)
 end
 
 --- Loads a script, raising if it is wrong, and starts it. The run before it is stopped.
@@ -235,8 +221,9 @@ function testing.start(path, given)
     counted = counter_totals(),
   }, Run)
   run.replacements, current = outside.replacements(path, options, run), nil
-  run.job = Job.new(run:within(load_afresh, path, options.arg or {}))
-  for _, node in ipairs(plan.nodes) do
+  local version = run:within(load_afresh, path, options.arg or {})
+  run.job = Job.new()
+  for _, node in ipairs(version.nodes) do
     local is_lua = node.source
       and (
         type(node.source.address) == "function"
@@ -246,7 +233,7 @@ function testing.start(path, given)
     if node.sink then run.channels:replace_sink(node.sink) end
   end
   C.ls_job_set_budget(core.context.job, 2 ^ 50) -- so that no other thread has a say in what runs when
-  scheduler.spawn(function() run.status = run.job:run(plan.nodes) end)
+  scheduler.spawn(function() run.status = run.job:run(version) end)
   current = run
   return run:advance(0)
 end

@@ -3,8 +3,8 @@
 local Cache = require "luastream.library.cache"
 local MemoryStore = require "luastream.clients.memory_store"
 local codec = require "luastream.json.codec"
+local environment = require "luastream.engine.environment"
 local http = require "luastream.clients.http"
-local loader = require "luastream.engine.loader"
 local log = require "luastream.library.log"
 local ls = require "luastream"
 local script = require "luastream.script"
@@ -90,11 +90,8 @@ function outside.replacements(path, options, run)
       end,
     },
   }
-  local globals, paths = loader.surroundings(path, options.arg or {})
-  for holder, values in pairs { [_G] = globals, [package] = paths } do
-    for name, value in pairs(values) do
-      list[#list + 1] = { holder, name, value }
-    end
+  for name, value in pairs(environment.paths(path)) do
+    list[#list + 1] = { package, name, value }
   end
   return list
 end
