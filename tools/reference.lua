@@ -79,5 +79,9 @@ add "\n### `ls.http.get(url, options)`, `.post(url, body, options)`, `.request(o
 add_table("Option", require("luastream.library.http").options)
 add "\n### `testing.start(path, options)`"
 add_table("Option", require("luastream.testing").options)
+add "\n## Metrics\n\nThose that end in `_total` are counters, and the others gauges.\n\n| Metric | Meaning |\n|---|---|"
+for _, family in ipairs(require("luastream.monitor.metrics").FAMILIES) do
+  add("| `luastream_%s` | %s |", family[1], family[2])
+end
 
 ls.from(lines):to "-"

@@ -6,6 +6,7 @@ local settings = require "settings"
 --- Each is a list of `{ name, run }`, where `run(name)` reports one or more rows.
 local FAMILIES = {
   require "workloads.files",
+  require "workloads.reload",
   require "workloads.kafka",
   require "workloads.join",
   require "workloads.http",

@@ -41,8 +41,9 @@ need_program() {
   command -v dpkg-query >/dev/null || return 0
   mkdir -p "$folder"
   (
-    cd "$folder"
-    apt-get -qq download "$2" || { as_root apt-get -qq update && apt-get -qq download "$2"; }
+    cd "$folder" || exit
+    download=(apt-get -qq -o APT::Sandbox::User=root download "$2")
+    "${download[@]}" || { as_root apt-get -qq update && "${download[@]}"; }
     dpkg-deb --fsys-tarfile "$2"_*.deb | tar -x "./usr/bin/$1"
     rm "$2"_*.deb
   ) </dev/null >&2

@@ -109,10 +109,10 @@ function connectors.letter_sink(owner, address, given, own)
 end
 
 --- Finds the inputs, and raises if the plan must not run. It writes nothing.
----@param stages luastream.Stage[]
+---@param version luastream.Version
 ---@param open? table<luastream.Endpoint, true> those that run already, and are not checked again
-function connectors.check(stages, open)
-  local claims = { inputs = {}, outputs = {}, open = {} }
+function connectors.check(version, open)
+  local stages, claims = version.stages, { inputs = {}, outputs = {}, open = {} }
   open = open or {}
   for endpoint in pairs(open) do
     if endpoint.connector.claim then endpoint.connector.claim(endpoint, claims) end
@@ -121,6 +121,13 @@ function connectors.check(stages, open)
     local node = stage.node or stage.reads
     if node and node.source and not open[node.source] then
       node.source.connector.check(node.source, node.where, claims)
+    end
+    if node and node.source and version.settings.restart and not node.source.replayable then
+      script.fail_at(
+        node.where,
+        "restart needs sources that can be read again, and %s cannot",
+        node.source.label
+      )
     end
   end
   for _, stage in ipairs(stages) do

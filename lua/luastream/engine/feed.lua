@@ -294,6 +294,7 @@ function Feed:await_close()
   while not self:is_spent() or (self.reading.health and not self.closed) do
     self.changed:wait()
   end
+  if self.reading.health then self.reading.health:forget() end
 end
 
 --- Waits for all of a dropped source's verdicts, and frees it.
@@ -301,7 +302,6 @@ function Feed:free()
   self:detach()
   self:empty()
   self:await_close()
-  if self.reading.health then self.reading.health:forget() end
   if self.reading.free then self.reading.free() end
   scheduler.close(self.port)
   for lane, feed in pairs(self.job.feed_of) do

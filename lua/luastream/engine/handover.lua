@@ -171,7 +171,7 @@ function Handover:check(version)
   for _, node in ipairs(version.nodes) do
     if node.sink and self.written[node.sink.label] then node.sink.outlasts_run = true end
   end
-  connectors.check(version.stages, open)
+  connectors.check(version, open)
 end
 
 ---@private

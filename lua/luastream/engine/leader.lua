@@ -75,21 +75,6 @@ function Leader:start_pools(version)
   return loaded
 end
 
---- Raises if the version must not run.
----@param version luastream.Version
-local function check(version)
-  connectors.check(version.stages)
-  for _, node in ipairs(version.settings.restart and version.nodes or {}) do
-    if node.source and not node.source.replayable then
-      script.fail_at(
-        node.where,
-        "restart needs sources that can be read again, and %s cannot",
-        node.source.label
-      )
-    end
-  end
-end
-
 --- Tells the control state what runs, the latest version's steps first.
 function Leader:announce()
   local steps, versions = {}, { self.version }
@@ -152,7 +137,7 @@ function Leader:switch_to(version)
   if not self:start_pools(version) then return "it does not load on another thread" end
   local job = self.job
   if job.is_over and settings.restart and not self.signalled then
-    local _, problem = script.try(check, version)
+    local _, problem = script.try(connectors.check, version)
     if not problem then settings.apply(version.settings) end
     if not problem then stop_pools(self.version) end
     return problem
@@ -223,7 +208,7 @@ end
 function Leader:run()
   local status, pools_started = WRONG_SCRIPT, false
   repeat
-    local _, problem = script.try(check, self.version)
+    local _, problem = script.try(connectors.check, self.version)
     if problem then log.report(problem) end
     if problem or not (pools_started or self:start_pools(self.version)) then break end
     pools_started = true
