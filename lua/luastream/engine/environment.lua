@@ -95,7 +95,8 @@ local function add_loaders(globals, folder)
     end
     if not path or path:find(INSTALLED) then return require(name) end
     local chunk, problem = globals.loadfile(path)
-    modules[name] = chunk and modules or error(problem, 0)
+    if not chunk then error(problem, 0) end
+    modules[name] = modules
     local module = chunk(name)
     if module == nil then module = package.loaded[name] or true end
     modules[name], package.loaded[name] = module, nil

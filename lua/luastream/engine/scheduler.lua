@@ -249,9 +249,8 @@ local function resume(task)
   local ok, outcome = (guests[task] and resume_guest or coroutine.resume)(task)
   if not ok then error(debug.traceback(task, outcome), 0) end
   local is_alive = coroutine.status(task) == "suspended"
-  step, activity.step = is_alive and activity.step > 0 and activity.step or nil, 0
-  steps[task] = step
-  if step and on_wait then on_wait(step, 1) end
+  steps[task], activity.step = is_alive and activity.step > 0 and activity.step or nil, 0
+  if steps[task] and on_wait then on_wait(steps[task], 1) end
   if is_alive and outcome ~= suspend then paused[#paused + 1] = task end
 end
 

@@ -22,8 +22,8 @@ local STUCK_SECONDS, BLOCKED_SECONDS, REMINDER_SECONDS = 3, 60, 60
 ---@field memory number? the budget, once the script has loaded
 ---@field is_draining boolean?
 ---@field private by_id table<integer, luastream.StepSummary>
----@field private sightings luastream.Sighting[] by worker
----@field private is_over boolean?
+---@field package sightings luastream.Sighting[] by worker
+---@field package is_over boolean?
 local Monitor = {}
 Monitor.__index = Monitor
 
