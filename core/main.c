@@ -30,6 +30,11 @@ int main(int argc, char **argv) {
 
   ls_context context = {.loop = ls_loop_new()};
   int status = ls_lua_run("luastream.cli.main", &context, argv + 1);
+  /* Closing the loop would give SIGHUP back its default, which is to kill. */
+  sigset_t reload;
+  sigemptyset(&reload);
+  sigaddset(&reload, SIGHUP);
+  sigprocmask(SIG_BLOCK, &reload, NULL);
   ls_loop_free(context.loop);
   return status;
 }

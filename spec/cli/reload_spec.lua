@@ -121,6 +121,22 @@ describe("a reload", function()
     assert.equal('[1,true,1,1,"old"]\n[2,false,2,1,"new"]\n[3,false,3,1,"new"]\n', process:output())
   end)
 
+  it("tells caches apart that have no variable, and takes a `take` that is used up", function()
+    local script =
+      [[ls.from { "first" }:take(1):to "-" ls.from "p"%s:dedupe(ls.cache "memory:", "id"):to "-"]]
+    local process, send = piped(script:format "")
+    send '{"id":1,"user":2}'
+    await_lines(process, 2)
+    process:reload(script:format ':dedupe(ls.cache("memory:"), "user")')
+    send '{"id":1,"user":3} {"id":9,"user":1}'
+    assert.equal('{"id":9,"user":1}', await_lines(process, 3)[3])
+  end)
+
+  it("loads modules that call module()", function()
+    box:write("old.lua", "module(..., package.seeall) function f() return tostring(shared) end")
+    assert.same({ "7" }, box:lines "shared = 7 require 'old' ls.from { old.f() }:to '-'")
+  end)
+
   it("lets the old code finish what waits in it, while other sources go to the new", function()
     local script = [[local calls = ls.counter "calls"
       ls.from { 1 }:map(function() return { calls = calls:add(), due = ls.now() + 2 } end)
@@ -153,7 +169,7 @@ describe("a reload", function()
     box:numbered("in", 1500)
     local script = "print 'loaded' " .. stamping("%d", nil, "%q")
     local process = box:start(script:format(1, "a"))
-    for version, path in ipairs { "b", "a" } do
+    for version, path in ipairs { "b", "./a" } do
       box.eventually(function() return process:log():find "loaded" end)
       box.sleep(0.3)
       process:reload(script:format(version + 1, path))
@@ -228,12 +244,12 @@ describe("a reload", function()
       box:output [[mkdir one two; echo 'return 1' >one/m.lua; echo 'return 2' >two/m.lua; ln -s one live
         ln -s live/m.lua m.lua; echo 1 >table.ndjson; echo -n a >text]]
       local script =
-        [[local known = { require "m", ls.read "table.ndjson"[1], io.open "text":read "*a", %d }
+        [[local known = { require "m", ls.read "t*.ndjson"[1], io.open "text":read "*a", %d }
         ls.from "p":map(function() return known end):to "-"]]
       local process, send = piped(script:format(1), "--watch")
       for number, change in ipairs {
         function() box:output "ln -s two next; mv -T next live" end,
-        function() box:write("table.ndjson", "2") end,
+        function() box:write("t0.ndjson", "2") end,
         function() box:output "echo -n b >new; mv new text" end,
         function() process:edit(script:format(2) .. " require 'later'") end,
         function() box:write("later.lua", "") end,
@@ -276,6 +292,32 @@ describe("a reload", function()
         assert.same({ 1, 2, 3 }, versions_of(docs_of(process), 5000))
       end)
     end
+
+    it(
+      "completes its file after a failure among calls that overlap, or a change of source",
+      function()
+        box:output [[seq 10 | sed 's/.*/{"n":&}/' | tee in >other]]
+        local script =
+          [[ls.from %q:map(function(doc) ls.sleep(0.01 * (doc.n %% 3)) return assert(doc.n ~= %d) and doc end,
+        { concurrency = 4 }):to "out"]]
+        for source, count in pairs { ["in"] = 10, other = 12 } do
+          local process = box:start(script:format("in", 3), "--watch")
+          process:await_log "It waits for the next edit"
+          process:edit(script:format(source, 0))
+          assert.same({ 0, count }, { process:await(), #box:documents "out" })
+        end
+      end
+    )
+
+    it("gives the next edit what `take` has let through", function()
+      box:numbered("in", 5000)
+      local process =
+        box:start(stamping("assert(doc.n ~= 3) and 1", ":take(5)", "'out'"), "--watch")
+      process:await_log "It waits for the next edit"
+      process:edit(stamping(2, ":take(5)", "'out'"))
+      assert.equal(0, process:await())
+      assert.same({ 1, 2 }, versions_of(box:documents "out", 5))
+    end)
 
     it("ends with status 1, and replaces no file, if it is stopped at a failed message", function()
       box:numbered("in", 5000)

@@ -106,6 +106,17 @@ describe("reloads with Kafka #integration", function()
     assert.equal(4000, output:size())
   end)
 
+  it("move messages from a Redis that is not there to the one that replaces it", function()
+    local nobody = require "http"(box)
+    nobody:crash()
+    local script = [[ls.from { 1, 2, 3 }:lookup(ls.cache %q, tostring, function(n) return n end)
+      :dead_letter "dead":to "-"]]
+    local process = box:start(script:format("redis://127.0.0.1:" .. nobody.port))
+    process:await_log "waiting for"
+    process:reload(script:format(os.getenv "REDIS_URL"))
+    assert.same({ 0, "1\n2\n3\n", "" }, { process:await(), process:output(), box:read "dead" })
+  end)
+
   it("give the new code a message that waits in a retry queue, when it is due", function()
     local input, queue, output = kafka.topic():send { "1", "2" }, kafka.topic(), kafka.topic()
     local script = ([[ls.from "%s?group=%s":map(function(n, msg) assert(n ~= %%d) return { n, msg.attempt } end)

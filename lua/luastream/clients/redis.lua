@@ -161,7 +161,10 @@ function Connection.new(owner, text, fields, given)
     failures = 0,
     changed = scheduler.condition(),
   }, Connection)
-  self.health = Health.new(self.label, function(report) self:give_up(report) end)
+  self.health = Health.new(self.label, function(report)
+    clients.on_hopeless(report)
+    self:abandon(report)
+  end)
   clients.add(self)
   made[settings] = self
   return clients.ask_for(self), options
@@ -204,15 +207,19 @@ function Connection:finish_oldest(problem)
   self.pending[self.first], self.first = nil, self.first + 1
 end
 
----@package
+--- Whether it is down, and a command waits for it.
+---@return boolean
+function Connection:is_awaited() return self.health.down_since ~= nil and self.first <= self.last end
+
+--- Fails every command, until it is opened again. No handler may be there to take that.
 ---@param report string
-function Connection:give_up(report)
+function Connection:abandon(report)
   self.hopeless = report
-  clients.on_hopeless(report)
   while self.first <= self.last do
     self.pending[self.first].may_fail = false
     self:finish_oldest(report)
   end
+  self.changed:notify()
 end
 
 --- A connection that was merely closed, as idle ones are, is made again at once and quietly.

@@ -130,6 +130,11 @@ function file_sink.claim(endpoint, claims)
   claims.open[name_of(endpoint.destination)] = endpoint.destination
 end
 
+--- A file that holds this run's output must not be replaced if it comes back.
+---@param endpoint luastream.Endpoint
+---@param gone table<string, true>
+function file_sink.leave(endpoint, gone) gone[endpoint.destination.path] = true end
+
 --- The open destination that serves for a new one too, if there is one.
 ---@param destination luastream.Destination
 ---@param open luastream.Destination?
@@ -151,10 +156,9 @@ end
 --- Finds the file, and refuses one that is an input, or is written in another way too.
 ---@param endpoint luastream.Endpoint
 ---@param where string?
----@param claims { inputs: table<string, string>, outputs: table, open: table }
+---@param claims { inputs: table<string, string>, outputs: table, open: table, gone: table }
 function file_sink.check(endpoint, where, claims)
   local address = endpoint.address
-  endpoint.options.append = endpoint.options.append or endpoint.outlasts_run
   local status = files.status(address == "-" and STDOUT or address)
   if status.type == C.LS_DIRECTORY then
     script.fail_at(where, "cannot write to %s: it is a folder", address)
@@ -176,8 +180,11 @@ function file_sink.check(endpoint, where, claims)
     destination.path = address
   end
 
-  destination.manner = manner(destination)
   local name = name_of(destination)
+  local is_begun = claims.gone[destination.path]
+    or claims.open[name] and claims.open[name].options.append
+  endpoint.options.append = endpoint.options.append or endpoint.outlasts_run or is_begun
+  destination.manner = manner(destination)
   local earlier = claims.outputs[name] or sharing(destination, claims.open[name], endpoint, where)
   if earlier and earlier.manner ~= destination.manner then
     script.fail_at(where, "%s is written twice, in different ways", endpoint.label)

@@ -71,7 +71,7 @@ end
 --- Finds the files, and notes them as inputs.
 ---@param endpoint luastream.Endpoint
 ---@param where string?
----@param claims { inputs: table<string, string>, stdin: string? }
+---@param claims { inputs: table<string, string>, stdin: string?, gone: table? }
 function file_source.check(endpoint, where, claims)
   endpoint.files, endpoint.replayable, endpoint.size = {}, true, 0
   for _, address in ipairs(endpoint.addresses or { endpoint.address }) do
@@ -81,6 +81,12 @@ function file_source.check(endpoint, where, claims)
   for _, path in ipairs(endpoint.files) do
     if path == "-" and claims.stdin then
       script.fail_at(where, "stdin can be read only once; %s", claims.stdin)
+    end
+    if path == "-" and claims.gone and claims.gone[path] then
+      script.fail_at(
+        where,
+        "stdin can be read only once, and an earlier version has stopped reading it"
+      )
     end
     local status = claim(path, claims, "use one stream twice instead")
     endpoint.replayable = endpoint.replayable and status.type ~= C.LS_SPECIAL
@@ -96,6 +102,10 @@ function file_source.claim(endpoint, claims)
     claim(path, claims, "its options cannot change while it is read")
   end
 end
+
+---@param endpoint luastream.Endpoint
+---@param gone table<string, true>
+function file_source.leave(endpoint, gone) gone["-"] = gone["-"] or endpoint.address == "-" or nil end
 
 ---@param endpoint luastream.Endpoint
 ---@param job any the budget to charge, or nil

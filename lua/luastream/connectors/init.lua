@@ -111,8 +111,9 @@ end
 --- Finds the inputs, and raises if the plan must not run. It writes nothing.
 ---@param version luastream.Version
 ---@param open? table<luastream.Endpoint, true> those that run already, and are not checked again
-function connectors.check(version, open)
-  local stages, claims = version.stages, { inputs = {}, outputs = {}, open = {} }
+---@param gone? table<string, true> what the `leave` of connectors has noted, as they closed
+function connectors.check(version, open, gone)
+  local stages, claims = version.stages, { inputs = {}, outputs = {}, open = {}, gone = gone or {} }
   open = open or {}
   for endpoint in pairs(open) do
     if endpoint.connector.claim then endpoint.connector.claim(endpoint, claims) end

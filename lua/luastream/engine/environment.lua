@@ -1,5 +1,6 @@
 --- The globals of one version of a script. Its modules are loaded into them too, so that versions
 --- share nothing but installed libraries.
+local C = require("luastream.core").C
 local big_integer = require "luastream.json.big_integer"
 local files = require "luastream.connectors.files"
 local log = require "luastream.library.log"
@@ -14,14 +15,27 @@ local environment = {}
 ---@type table<string, string> the text of the script that loads and of its modules, by path
 local sources = {}
 local names_given = {}
+---@type table<string, true> what scripts have put in `package.loaded`
+local own_modules = {}
 ---@type table<string, string|false> by path: the version that it has read, or false if there was none
 local files_read = {}
+
+--- What changes when a file does, or the files that a glob matches. False if there is none.
+---@param path string
+---@return string|false
+function environment.version_of(path)
+  local status = files.status(path)
+  if status.type == C.LS_SPECIAL then return "" end
+  if status.version or not path:find "[*?[{]" then return status.version or false end
+  local is_readable, paths = pcall(files.glob, path)
+  return is_readable and table.concat(paths, "\0")
+end
 
 --- Notes that the script that loads depends on a file.
 ---@param path string
 function environment.depend_on(path)
   if plan.sealed or files_read[path] ~= nil then return end
-  files_read[path] = files.status(path).version or false
+  files_read[path] = environment.version_of(path)
 end
 
 --- Returns the table that gets the files on which a script depends, from now on.
@@ -31,18 +45,33 @@ function environment.note_files()
   return files_read
 end
 
---- What the script calls the value that its current line makes: the variable or field that it is
---- assigned to, if any, numbered to tell it from others.
+---@param name string
+---@return integer how often it has been asked for during this load, this time included
+local function count(name)
+  names_given[name] = (names_given[name] or 0) + 1
+  return names_given[name]
+end
+
+--- What the script calls the cache that it is making: the variable or field that it is assigned to, or
+--- else the step that gets it, with its key. A number tells it from others of that name.
 ---@return string
-function environment.variable_name()
-  local path, number = (script.where() or ""):match "^(.*):(%d+)$"
+function environment.cache_name()
+  local where = script.where() or ""
+  local path, number = where:match "^(.*):(%d+)$"
   local lines, line = ((sources[path] or "") .. "\n"):gmatch "(.-)\n", ""
   for _ = 1, tonumber(number) or 0 do
     line = lines() or ""
   end
-  local name = line:match "([%w_]+)%s*=[^=]-cache%s*[(\"']" or ""
-  names_given[name] = (names_given[name] or 0) + 1
-  return ("%s %d"):format(name, names_given[name])
+  local calls, name = line:gmatch "()%.cache%f[%W]()", ""
+  for _ = 1, count(where) do
+    local start, stop = calls()
+    if not start then break end
+    local before, after = line:sub(1, start - 1), line:sub(stop):gsub("%s", "")
+    name = before:match "([%w_]+)%s*=%s*[%w_]*$"
+      or (before:match "([%w_]+)%s*%(%s*[%w_]*$" or "")
+        .. (after:gsub("^%b()", ""):match ",[^,)]*" or "")
+  end
+  return ("%s %d"):format(name, count(name))
 end
 
 ---@param globals table
@@ -99,8 +128,26 @@ local function add_loaders(globals, folder)
     modules[name] = modules
     local module = chunk(name)
     if module == nil then module = package.loaded[name] or true end
-    modules[name], package.loaded[name] = module, nil
+    modules[name], package.loaded[name], own_modules[name] = module, module, true
     return module
+  end
+
+  function globals.module(name, ...)
+    local module = globals
+    for part in name:gmatch "[^.]+" do
+      module[part] = rawget(module, part) or {}
+      module = module[part]
+    end
+    module._M, module._NAME, module._PACKAGE = module, name, name:match "^.*%." or ""
+    package.loaded[name], own_modules[name] = module, true
+    setfenv(2, module)
+    for _, option in ipairs { ... } do
+      if option == package.seeall then
+        setmetatable(module, { __index = globals })
+      else
+        option(module)
+      end
+    end
   end
 end
 
@@ -130,7 +177,10 @@ function environment.new(name, arguments)
   end
   globals._G, globals.arg = globals, table.move(arguments, 1, #arguments, 1, { [0] = name })
   add_loaders(globals, (files.split(name)))
-  sources, names_given = {}, {}
+  for module in pairs(own_modules) do
+    package.loaded[module] = nil
+  end
+  sources, names_given, own_modules = {}, {}, {}
   return globals
 end
 

@@ -168,8 +168,9 @@ end
 ---@return boolean
 function Feed:must_wait(lane)
   if self.awaited[lane] then return true end
-  local lacks_version = not self.inlet or self.parked[lane]
-  return lacks_version and not self.is_stopped and not self.job:is_revoked(lane) or false
+  local job = self.job
+  if job.draining or job.is_over or self.is_dropped or job:is_revoked(lane) then return false end
+  return not self.inlet or (self.parked[lane] and not self.head.unwanted) or false
 end
 
 ---@package
@@ -211,10 +212,10 @@ function Feed:is_spent()
   return self.outcome ~= nil and not next(self.queues) and not next(self.awaited)
 end
 
----@package
+--- After the last version's end.
 function Feed:note_early_end()
   local source = assert(self.node.source)
-  if self.outcome == C.LS_EXHAUSTED or self.head.unwanted or self.is_dropped then return end
+  if self.outcome == C.LS_EXHAUSTED or self.head.unwanted then return end
   if source.replayable then
     self.job.cut_short[source] = true
   elseif self.outcome == C.LS_STOPPED_MID_MESSAGE and not self.job.failed then
@@ -235,7 +236,6 @@ function Feed:attach(head, push)
     while self.inlet == inlet and not self:is_spent() or self.inlet ~= inlet and next(inlet.busy) do
       self.changed:wait()
     end
-    if self.inlet == inlet then self:note_early_end() end
     inlet.has_ended = true
     push(batches.marker(C.LS_END, self.lane))
   end)
@@ -301,12 +301,15 @@ end
 function Feed:free()
   self:detach()
   self:empty()
+  for lane, feed in pairs(self.job.feed_of) do
+    if feed == self then
+      self.awaited[lane], self.job.feed_of[lane] =
+        C.ls_job_await_lane(core.context.job, lane) or nil, nil
+    end
+  end
   self:await_close()
   if self.reading.free then self.reading.free() end
   scheduler.close(self.port)
-  for lane, feed in pairs(self.job.feed_of) do
-    if feed == self then self.job.feed_of[lane] = nil end
-  end
 end
 
 return Feed

@@ -36,7 +36,7 @@ local function ending(job, stage)
     if batch.mark == C.LS_END then job:reach_end(stage.version) end
     if batch.mark ~= C.LS_DATA and writer then writer:flush() end
     if batch.mark ~= C.LS_DATA then return C.ls_batch_settle(batch) end
-    if stopped then return C.ls_batch_abandon(batch, 0) end
+    if stopped or stage.version.is_given_up then return C.ls_batch_abandon(batch, 0) end
     if writer then batch = writer:format(batch, node) end
     if batch.failures == 0 then return deliver(batch) end
 
@@ -152,9 +152,11 @@ end
 return function(job, version)
   local heads, branches = {}, {}
   version.open_ends = 0
+  for _, stage in ipairs(version.stages) do
+    stage.version = version
+  end
   for number = #version.stages, 1, -1 do
     local stage = version.stages[number]
-    stage.version = version
     prepare(job, stage)
     local push = stage.open(
       branches[stage] and fan_out(branches[stage])

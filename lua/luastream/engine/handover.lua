@@ -13,8 +13,8 @@ local LOOK_SECONDS, NOTE_SECONDS = 0.1, 5
 ---@class luastream.Handover
 ---@field private job luastream.Job
 ---@field private on_release fun(version: luastream.Version)
----@field private closing table<any, integer> how many sinks of each label are
----@field private written table<string, true> files that must not be replaced: they hold this run's output
+---@field private closing table<luastream.Endpoint, true> sinks
+---@field private gone table<string, true> what connectors that have closed leave to remember
 local Handover = {}
 Handover.__index = Handover
 
@@ -22,7 +22,7 @@ Handover.__index = Handover
 ---@param on_release fun(version: luastream.Version) told when the job is done with one
 ---@return luastream.Handover
 function Handover.new(job, on_release)
-  return setmetatable({ job = job, on_release = on_release, closing = {}, written = {} }, Handover)
+  return setmetatable({ job = job, on_release = on_release, closing = {}, gone = {} }, Handover)
 end
 
 -- Letting go --------------------------------------------------------------------------------------
@@ -44,6 +44,12 @@ local function take_out(map, nodes)
   return gone
 end
 
+---@private
+---@param endpoint luastream.Endpoint
+function Handover:remember(endpoint)
+  if endpoint.connector.leave then endpoint.connector.leave(endpoint, self.gone) end
+end
+
 --- Closes the sinks that no other version has.
 ---@private
 ---@param version luastream.Version
@@ -52,37 +58,68 @@ function Handover:close_sinks(version, has_run)
   local job = self.job
   local gone = take_out(job.writers, version.nodes)
   for _, node in pairs(gone) do
-    self.closing[node.sink.label] = (self.closing[node.sink.label] or 0) + 1
+    self.closing[node.sink] = true
   end
   for writer, node in pairs(gone) do
-    local label = node.sink.label
     writer:close()
     if writer.conclude then writer.conclude(has_run and not job.failed and not job.draining) end
     writer:free()
-    self.closing[label] = self.closing[label] > 1 and self.closing[label] - 1 or nil
-    self.written[label] = has_run or self.written[label]
+    if has_run then self:remember(node.sink) end
+    self.closing[node.sink] = nil
     job.changed:notify()
   end
 end
 
---- Stops waiting for a sink that is down, if it has been replaced and its messages can go back.
+--- Whether all that an old version abandons at these nodes would reach the new one.
+---@param job luastream.Job
+---@param nodes luastream.Node[]
+---@return boolean
+local function can_go_back(job, nodes)
+  for _, node in ipairs(job.awaits_edits and {} or nodes) do
+    if node.follows_batch then return false end
+  end
+  for _, feed in pairs(job.feeds) do
+    if feed.is_dropped then return false end
+  end
+  return true
+end
+
+local GIVEN_UP = "%s is down and no longer in the script; the new code gets its messages"
+
+--- Stops waiting for a server of steps that is down, if it has been replaced and its messages can go back.
+---@private
+---@param connection luastream.RedisConnection
+function Handover:give_up_server(connection)
+  local job, users = self.job, {}
+  if not connection:is_awaited() then return end
+  for _, version in ipairs(job.versions) do
+    if version.connections[connection] then
+      if version == job.current or not can_go_back(job, version.nodes) then return end
+      users[#users + 1] = version
+    end
+  end
+  log.warn(GIVEN_UP:format(connection.label))
+  for _, version in ipairs(users) do
+    version.is_given_up, version.halted = true, true
+    for _, stage in ipairs(version.stages) do
+      stage.closed, stage.unwanted = true, true
+    end
+  end
+  connection:abandon "the script has been reloaded"
+  job.changed:notify()
+end
+
+--- The same for a sink.
 ---@private
 ---@param writer luastream.Writer
 ---@param node luastream.Node
-function Handover:give_up(writer, node)
-  local job = self.job
-  if writer.has_stopped or (node.follows_batch and not job.awaits_edits) then return end
+function Handover:give_up_sink(writer, node)
+  local job, is_down = self.job, writer.health and writer.health.down_since
+  if not is_down or writer.has_stopped or not can_go_back(job, { node }) then return end
   for _, other in ipairs(job.current.nodes) do
     if job.writers[other] == writer then return end
   end
-  for _, feed in pairs(job.feeds) do
-    if feed.is_dropped then return end
-  end
-  log.warn(
-    ("%s is down and no longer in the script; the new code gets its messages"):format(
-      node.sink.label
-    )
-  )
+  log.warn(GIVEN_UP:format(node.sink.label))
   writer:give_up()
 end
 
@@ -98,7 +135,10 @@ function Handover:release(version)
     local is_noted
     while not has_ended do
       for writer, node in pairs(sinks) do
-        if writer.health and writer.health.down_since then self:give_up(writer, node) end
+        self:give_up_sink(writer, node)
+      end
+      for connection in pairs(version.connections) do
+        self:give_up_server(connection)
       end
       if
         not is_noted
@@ -166,12 +206,8 @@ function Handover:check(version)
   end
   for node in pairs(self.job.writers) do
     open[node.sink] = true
-    if node.sink.options.append then self.written[node.sink.label] = true end
   end
-  for _, node in ipairs(version.nodes) do
-    if node.sink and self.written[node.sink.label] then node.sink.outlasts_run = true end
-  end
-  connectors.check(version, open)
+  connectors.check(version, open, self.gone)
 end
 
 ---@private
@@ -194,7 +230,10 @@ end
 ---@return boolean
 function Handover:awaits_a_sink(version)
   for _, node in ipairs(version.nodes) do
-    if node.sink and self.closing[node.sink.label] then return true end
+    for other in pairs(node.sink and self.closing or {}) do
+      local may_be_same = other.destination or other.label == node.sink.label
+      if other.connector == node.sink.connector and may_be_same then return true end
+    end
   end
   return false
 end
@@ -227,6 +266,10 @@ function Handover:to(version)
   for feed in pairs(dropped) do
     feed.is_dropped = true
     feed:stop()
+    self:remember(feed.node.source)
+    if feed.node.source.is_queue then
+      log.warn(("no retry reads %s now; what waits there stays"):format(feed.node.source.label))
+    end
   end
   job:retire(old)
   settings.apply(version.settings)

@@ -298,7 +298,8 @@ function Job:discard(stage, batch, first)
     sources[node.source] = true
   end
   if not stage.unwanted or self.failed or stage.version.halted then
-    for source in pairs((self.draining or not stage.version.retired) and sources or {}) do
+    local comes_back = (stage.version.retired or self.awaits_edits) and not self.draining
+    for source in pairs(comes_back and {} or sources) do
       self.cut_short[source] = true
     end
     if batch.count > 0 then return C.ls_batch_abandon(batch, first or 0) end
@@ -367,6 +368,7 @@ function Job:close_sinks(stages)
   clients.await_writes()
   for _, feed in pairs(self.feeds) do
     feed:empty()
+    feed:note_early_end()
   end
   local unsettled = C.ls_job_unsettled(core.context.job)
   if unsettled > 0 then

@@ -109,7 +109,7 @@ function Leader:load_aside()
   local request, version, problem = self.request, nil, nil
   self.files, package.path, package.cpath =
     environment.note_files(), self.paths.path, self.paths.cpath
-  self.files[request.name] = files.status(request.name).version or false
+  self.files[request.name] = environment.version_of(request.name)
   local source, reason = files.read(request.name)
   if not source then return nil, "cannot read the script " .. reason end
   local cancel = scheduler.spawn_sliced(function()

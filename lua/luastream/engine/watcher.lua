@@ -1,8 +1,6 @@
 --- Notices when the files that a script was loaded from change. It looks at their paths, so renames
 --- and swapped links count as changes, on any file system.
-local C = require("luastream.core").C
 local environment = require "luastream.engine.environment"
-local files = require "luastream.connectors.files"
 local scheduler = require "luastream.engine.scheduler"
 
 local LOOK_SECONDS = 0.1
@@ -28,10 +26,8 @@ end
 local function changes(known)
   local versions = {}
   for path, version in pairs(known) do
-    local status = files.status(path)
-    if (status.version or false) ~= version and status.type ~= C.LS_SPECIAL then
-      versions[#versions + 1] = path .. (status.version or "")
-    end
+    local now = environment.version_of(path)
+    if now ~= version then versions[#versions + 1] = path .. (now or "") end
   end
   return table.concat(versions)
 end

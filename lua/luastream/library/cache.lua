@@ -61,7 +61,7 @@ function Cache.open_store(address, given)
     plan.require_loading 'ls.cache("memory:")'
   end
   local ttl = schema.options("ls.cache", Cache.options, given).ttl
-  return MemoryStore.new(name == "" and "#" .. environment.variable_name() or ":" .. name, ttl), ttl
+  return MemoryStore.new(name == "" and "#" .. environment.cache_name() or ":" .. name, ttl), ttl
 end
 
 ---@param address string

@@ -89,6 +89,7 @@ end
 ---@param list any[]
 local function read_files(endpoint, list)
   local collect = collector(endpoint, list)
+  environment.depend_on(endpoint.address)
   file_source.check(endpoint, script.where(), { inputs = {} })
   if shared.is_helper and (endpoint.address == "-" or not endpoint.replayable) then
     script.fail(
