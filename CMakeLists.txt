@@ -32,7 +32,7 @@ find_program(LUAJIT luajit REQUIRED)
 
 file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS core/*.c)
 list(REMOVE_ITEM CORE_SOURCES ${PROJECT_SOURCE_DIR}/core/main.c)
-file(GLOB_RECURSE LUA_SOURCES CONFIGURE_DEPENDS lua/*.lua)
+file(GLOB_RECURSE LUA_SOURCES CONFIGURE_DEPENDS lua/*.lua lua/*.html lua/*.css lua/*.js)
 
 add_custom_command(OUTPUT embedded.c
   COMMAND ${LUAJIT} ${PROJECT_SOURCE_DIR}/cmake/embed.lua embedded.c ${PROJECT_VERSION}

@@ -1,5 +1,6 @@
 -- Writes the C file that holds the Lua library as bytecode, with three modules made here: the cdef
--- from the FFI header, the version, and LuaJIT's opcode names.
+-- from the FFI header, the version, and LuaJIT's opcode names. Any other file, such as page.html, is
+-- a module page_html that returns its text.
 -- usage: luajit embed.lua OUTPUT VERSION FFI_HEADER LUA_ROOT FILE...
 local output, version, header, root = unpack(arg, 1, 4)
 
@@ -20,8 +21,8 @@ local modules = {
 }
 for i = 5, #arg do
   local path = arg[i]:sub(#root + 2)
-  local name = path:gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")
-  modules[#modules + 1] = { name, read(arg[i]) }
+  local name = path:gsub("%.lua$", ""):gsub("%.", "_"):gsub("/init$", ""):gsub("/", ".")
+  modules[#modules + 1] = { name, path:find "%.lua$" and read(arg[i]) or returning(read(arg[i])) }
 end
 
 local file = assert(io.open(output, "w"))

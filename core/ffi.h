@@ -107,6 +107,12 @@ ls_job *ls_job_new(void);
 void ls_job_set_budget(ls_job *job, double bytes);
 bool ls_job_is_over_budget(ls_job *job);
 double ls_job_bytes_in_flight(ls_job *job);
+/* Limits what the job's Lua states and memory caches hold. Before its first worker. */
+void ls_job_cap_memory(ls_job *job, double bytes);
+/* Asks the job's scripts to stop running. Any thread. */
+void ls_job_interrupt(ls_job *job);
+typedef enum { LS_NO_ALARM, LS_INTERRUPTED, LS_OVER_CAP } ls_alarm;
+int ls_job_alarm(ls_job *job);
 /* Starts a thread with a Lua state that runs `luastream.worker`, and returns its loop. */
 ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argument,
                            uint32_t length);
@@ -549,14 +555,21 @@ void ls_http_release(ls_http_reply *reply);
 
 typedef struct {
   const char *host, *port;
+  const char *certificate, *key; /* PEM text, borrowed for as long as it serves; null for no TLS */
+  const char *token;             /* borrowed too; null if no request is authorised */
   uint32_t most_connections;
-  uint32_t idle_seconds;
+  uint32_t most_body_bytes;
+  uint32_t seconds; /* for a whole request to arrive, and the longest silence otherwise */
 } ls_server_options;
 
 /* Valid until it is answered. */
 typedef struct {
   const char *method;
   const char *target; /* the path and the query, as they were sent */
+  const char *host, *origin;
+  ls_slice body;      /* empty unless it is authorised */
+  bool is_authorised; /* it has the token as a bearer's */
+  uint16_t refusal;   /* the status for a limit that it is past, or 0 */
 } ls_request;
 
 /* Listens on the loop of `port`, for that loop's thread only, and sends LS_REQUEST. The loop frees

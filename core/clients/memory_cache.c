@@ -14,6 +14,7 @@ typedef struct entry {
 
 struct ls_cache {
   uv_mutex_t mutex;
+  _Atomic(ls_cap *) cap; /* its job's */
   entry **buckets;
   size_t bucket_count, count;
 };
@@ -28,9 +29,14 @@ static void *new_cache(void) {
   return cache;
 }
 
+static size_t size_of(const entry *each) {
+  return sizeof *each + each->key_length + each->value_length;
+}
+
 static void unlink_entry(ls_cache *cache, entry **link) {
   entry *gone = *link;
   *link = gone->next;
+  atomic_fetch_sub(&cache->cap->held, size_of(gone));
   free(gone);
   cache->count--;
 }
@@ -47,7 +53,9 @@ static void free_cache(void *object) {
 
 ls_cache *ls_job_cache(ls_job *job, const char *name) {
   static const ls_kind kind = {.create = new_cache, .free = free_cache};
-  return ls_job_shared(job, &kind, name);
+  ls_cache *cache = ls_job_shared(job, &kind, name);
+  cache->cap = &job->cap;
+  return cache;
 }
 
 /* The link to the key's entry, or the null one at the end of its bucket. */
@@ -112,6 +120,7 @@ bool ls_cache_put(ls_cache *cache, const char *key, uint32_t key_length, const c
     entry *added = ls_resize(NULL, sizeof *added + key_length + length);
     *added = (entry){*link, expires, hash, key_length, length};
     memcpy(mempcpy(added->bytes, key, key_length), value, length);
+    atomic_fetch_add(&cache->cap->held, size_of(added));
     *link = added;
     cache->count++;
   }

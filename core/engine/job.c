@@ -28,6 +28,7 @@ static void run_io_thread(void *argument) {
 
 ls_job *ls_job_new(void) {
   ls_job *job = ls_allocate(sizeof *job);
+  job->cap.most = SIZE_MAX;
   uv_mutex_init(&job->mutex);
   job->io.loop = ls_loop_new();
   ls_thread_start(&job->io_thread, run_io_thread, job);
@@ -43,6 +44,15 @@ bool ls_job_is_over_budget(ls_job *job) {
 }
 
 double ls_job_bytes_in_flight(ls_job *job) { return (double)atomic_load(&job->budget.used); }
+
+void ls_job_cap_memory(ls_job *job, double bytes) { job->cap.most = (size_t)bytes; }
+
+void ls_job_interrupt(ls_job *job) { atomic_store(&job->interrupted, true); }
+
+int ls_job_alarm(ls_job *job) {
+  if (atomic_load(&job->interrupted)) return LS_INTERRUPTED;
+  return atomic_load(&job->cap.held) > job->cap.most ? LS_OVER_CAP : LS_NO_ALARM;
+}
 
 uint32_t ls_job_unsettled(ls_job *job) { return atomic_load(&job->unsettled); }
 

@@ -5,6 +5,7 @@
 
 #include "base/thread.h"
 #include "ffi.h"
+#include "lua/allocator.h"
 
 /* The bytes that the job's batches hold. */
 typedef struct {
@@ -25,6 +26,8 @@ typedef struct {
 
 struct ls_job {
   ls_budget budget;
+  ls_cap cap;
+  atomic_bool interrupted;
   atomic_uint unsettled;
   ls_port io; /* the I/O thread's inbox */
   uv_thread_t io_thread;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "lua/allocator.h"
+#include "engine/job.h"
 #include "lua/time_slice.h"
 #include "lua/values.h"
 
@@ -48,7 +48,8 @@ static int call_module(lua_State *L) {
 }
 
 int ls_lua_run(const char *module, ls_context *context, char **arguments) {
-  ls_allocator allocator = {0};
+  ls_cap no_cap = {.most = SIZE_MAX};
+  ls_allocator allocator = {.cap = context->job ? &context->job->cap : &no_cap};
   lua_State *L = lua_newstate(ls_allocator_resize, &allocator);
   if (!L) ls_out_of("memory");
   luaL_openlibs(L);

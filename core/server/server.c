@@ -1,42 +1,23 @@
-/* An HTTP server on libmicrohttpd, driven by the caller's loop. A connection is suspended while Lua
- * has its request. */
+#include "server/server.h"
+
 #include <errno.h>
-#include <microhttpd.h>
 #include <netdb.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/memory.h"
-#include "engine/loop.h"
-
-typedef struct exchange {
-  ls_request request;
-  ls_server *server;
-  struct MHD_Connection *connection; /* once the head has come */
-  struct MHD_Response *response;
-  unsigned status;
-  struct exchange *next, **link; /* while it is suspended */
-} exchange;
-
-struct ls_server {
-  ls_port port;
-  struct MHD_Daemon *daemon;
-  uv_poll_t poll;
-  uv_timer_t timer;
-  exchange *suspended;
-  bool freeing;
-};
+/* So many connections past the limit are told so. Later ones wait to be accepted. */
+enum { MOST_SURPLUS = 64, SWEEP_MILLISECONDS = 500 };
 
 /* ---- The loop ---- */
 
 static void on_timer(uv_timer_t *timer);
 
+/* A timer that libuv restarts with no delay would run again before Lua has had its turn. */
 static void run(ls_server *self) {
   MHD_run(self->daemon);
   MHD_UNSIGNED_LONG_LONG milliseconds;
   if (MHD_get_timeout(self->daemon, &milliseconds) == MHD_YES) {
-    uv_timer_start(&self->timer, on_timer, milliseconds, 0);
+    uv_timer_start(&self->timer, on_timer, LS_MAX(milliseconds, 1), 0);
   }
 }
 
@@ -47,67 +28,66 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
   run(poll->data);
 }
 
-/* ---- Requests ---- */
+void ls_server_rouse(ls_server *server) { uv_timer_start(&server->timer, on_timer, 0, 0); }
 
-static void *begin_exchange(void *server, const char *target, struct MHD_Connection *connection) {
-  (void)connection;
-  exchange *self = ls_allocate(sizeof *self);
-  *self = (exchange){.request.target = ls_copy_string(target), .server = server};
-  return self;
+/* ---- Connections ---- */
+
+void ls_server_expect(ls_server *server, ls_connection *connection) {
+  connection->due = uv_now(server->timer.loop) + server->options.seconds * UINT64_C(1000);
 }
 
-static void end_exchange(void *server, struct MHD_Connection *connection, void **opaque,
-                         enum MHD_RequestTerminationCode how) {
-  (void)server, (void)connection, (void)how;
-  exchange *self = *opaque;
-  if (!self) return;
-  if (self->response) MHD_destroy_response(self->response);
-  free((char *)self->request.target);
-  free(self);
-}
-
-static void suspend(exchange *self) {
-  ls_server *server = self->server;
-  self->next = server->suspended;
-  self->link = &server->suspended;
-  if (self->next) self->next->link = &self->next;
-  server->suspended = self;
-  MHD_suspend_connection(self->connection);
-}
-
-static void resume(exchange *self) {
-  *self->link = self->next;
-  if (self->next) self->next->link = self->link;
-  MHD_resume_connection(self->connection);
-}
-
-/* Called for the head, for each piece of the body, at its end, and again after `resume`. */
-static enum MHD_Result advance(void *server, struct MHD_Connection *connection, const char *path,
-                               const char *method, const char *version, const char *piece,
-                               size_t *piece_length, void **opaque) {
-  (void)server, (void)path, (void)version, (void)piece;
-  exchange *self = *opaque;
-  if (self->response) return MHD_queue_response(connection, self->status, self->response);
-  if (self->server->freeing || *piece_length > 0) return MHD_NO;
-  if (!self->connection) {
-    self->connection = connection;
-    self->request.method = method;
-    return MHD_YES;
+/* Libmicrohttpd's own time-out starts again with each byte, and it cannot answer in the middle of a
+ * request. */
+static void drop_slow_clients(uv_timer_t *sweeper) {
+  static const char answer[] =
+      "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Type: application/json\r\n\r\n"
+      "{\"error\":\"the request took too long to arrive\"}\n";
+  ls_server *self = sweeper->data;
+  for (ls_connection *each = self->connections; each; each = each->next) {
+    if (each->due == 0 || each->due > uv_now(sweeper->loop)) continue;
+    int socket =
+        MHD_get_connection_info(each->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    if (each->exchange && !self->options.key) send(socket, answer, strlen(answer), MSG_NOSIGNAL);
+    shutdown(socket, SHUT_RDWR);
+    each->due = 0;
   }
-  suspend(self);
-  ls_port_send(&self->server->port, LS_REQUEST, 0, self);
-  return MHD_YES;
+  if (!self->connections) uv_timer_stop(sweeper);
 }
 
-void ls_request_answer(ls_request *request, int status, const char **headers, const char *body,
-                       uint32_t length) {
-  exchange *self = (exchange *)request;
-  self->status = (unsigned)status;
-  self->response = MHD_create_response_from_buffer(length, (void *)body, MHD_RESPMEM_MUST_COPY);
-  for (; *headers; headers += 2) MHD_add_response_header(self->response, headers[0], headers[1]);
-  resume(self);
-  /* Resuming wakes nothing by itself. */
-  uv_timer_start(&self->server->timer, on_timer, 0, 0);
+static void add_connection(ls_server *self, struct MHD_Connection *handle, void **context) {
+  ls_connection *added = *context = ls_allocate(sizeof *added);
+  *added = (ls_connection){.next = self->connections,
+                           .link = &self->connections,
+                           .handle = handle,
+                           .is_surplus = ++self->connection_count > self->options.most_connections};
+  if (added->next) added->next->link = &added->next;
+  self->connections = added;
+  ls_server_expect(self, added);
+  if (!uv_is_active((uv_handle_t *)&self->sweeper))
+    uv_timer_start(&self->sweeper, drop_slow_clients, SWEEP_MILLISECONDS, SWEEP_MILLISECONDS);
+}
+
+static void on_connection(void *server, struct MHD_Connection *handle, void **context,
+                          enum MHD_ConnectionNotificationCode change) {
+  if (change == MHD_CONNECTION_NOTIFY_STARTED) {
+    add_connection(server, handle, context);
+    return;
+  }
+  ls_connection *closed = *context;
+  ls_exchange_end(closed);
+  *closed->link = closed->next;
+  if (closed->next) closed->next->link = closed->link;
+  ((ls_server *)server)->connection_count--;
+  free(closed);
+}
+
+static void on_answered(void *server, struct MHD_Connection *handle, void **exchange,
+                        enum MHD_RequestTerminationCode how) {
+  (void)exchange, (void)how;
+  ls_connection *connection =
+      MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+  ls_exchange_end(connection);
+  ls_server_expect(server, connection);
 }
 
 /* ---- The server ---- */
@@ -136,10 +116,29 @@ static int listen_at(const ls_server_options *options, const char **problem) {
 static void free_server(void *object) {
   ls_server *self = object;
   self->freeing = true;
-  while (self->suspended) resume(self->suspended);
-  MHD_run(self->daemon);
+  for (ls_connection *each = self->connections; each; each = each->next) {
+    if (each->exchange) ls_exchange_abort(each->exchange);
+  }
   MHD_stop_daemon(self->daemon);
   free(self);
+}
+
+static struct MHD_Daemon *start_daemon(ls_server *self, int listener) {
+  const ls_server_options *options = &self->options;
+  struct MHD_OptionItem items[] = {
+      {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
+      {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)on_connection, self},
+      {MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)ls_exchange_begin, self},
+      {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_answered, self},
+      {MHD_OPTION_CONNECTION_LIMIT, options->most_connections + MOST_SURPLUS, NULL},
+      {MHD_OPTION_CONNECTION_TIMEOUT, options->seconds + 2, NULL},
+      {options->key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, 0, (void *)options->key},
+      {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)options->certificate},
+      {MHD_OPTION_END, 0, NULL},
+  };
+  unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (options->key ? MHD_USE_TLS : 0);
+  return MHD_start_daemon(flags, 0, NULL, NULL, ls_exchange_advance, self, MHD_OPTION_ARRAY, items,
+                          MHD_OPTION_END);
 }
 
 ls_server *ls_server_new(const ls_port *port, const ls_server_options *options,
@@ -147,22 +146,19 @@ ls_server *ls_server_new(const ls_port *port, const ls_server_options *options,
   int listener = listen_at(options, problem);
   if (listener < 0) return NULL;
   ls_server *self = ls_allocate(sizeof *self);
-  self->port = *port;
-  // clang-format off
-  self->daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, advance, self,
-      MHD_OPTION_LISTEN_SOCKET, listener,
-      MHD_OPTION_URI_LOG_CALLBACK, begin_exchange, self,
-      MHD_OPTION_NOTIFY_COMPLETED, end_exchange, self,
-      MHD_OPTION_CONNECTION_LIMIT, options->most_connections,
-      MHD_OPTION_CONNECTION_TIMEOUT, options->idle_seconds,
-      MHD_OPTION_END);
-  // clang-format on
-  if (!self->daemon) ls_out_of("file descriptors");
+  *self = (ls_server){.port = *port, .options = *options};
+  self->daemon = start_daemon(self, listener);
+  if (!self->daemon) {
+    *problem = options->key ? "the certificate and the key are not a pair in PEM" : strerror(errno);
+    free(self);
+    return NULL;
+  }
   uv_loop_t *loop = ls_loop_uv(port->loop);
   uv_timer_init(loop, &self->timer);
+  uv_timer_init(loop, &self->sweeper);
   uv_poll_init(loop, &self->poll,
                MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
-  self->timer.data = self->poll.data = self;
+  self->timer.data = self->sweeper.data = self->poll.data = self;
   uv_poll_start(&self->poll, UV_READABLE, on_ready);
   ls_loop_own(port->loop, free_server, self);
   return self;

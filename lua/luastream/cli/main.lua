@@ -49,7 +49,7 @@ end
 ---@param event any from the first worker
 local function note(watch, event)
   if event.kind == C.LS_RUNNING then
-    local summary = require("luastream.json.codec").decode(core.take_text(event.pointer))
+    local summary = require("luastream.engine.summary").take(event)
     watch.drain_timeout = summary.drain_timeout
     watch.monitor:learn(summary)
     if watch.wants_reload then C.ls_port_send(watch.inbox, C.LS_RELOAD, 0, nil) end
@@ -89,9 +89,8 @@ end
 local function serve_metrics(monitor, host, port)
   local metrics = require "luastream.monitor.metrics"
   local url, problem = require("luastream.server.listener").start(
-    host,
-    port,
-    function(request) return metrics.answer(monitor, request) end
+    { host = host, port = port },
+    function(request) return metrics.answer_for(monitor, request) end
   )
   if url then log.info(("metrics are at %s/metrics"):format(url)) end
   return problem

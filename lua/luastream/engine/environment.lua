@@ -10,7 +10,16 @@ local script = require "luastream.script"
 --- These are loaded once: they may declare C types, which cannot be declared again.
 local INSTALLED = "^/usr/[%w/]-/lua/5%.1/"
 
-local environment = {}
+--- What a process that runs several scripts does for each.
+---@class luastream.Host
+---@field read fun(path: string): string? a script that it stores
+---@field prepare fun(source: string): string
+---@field globals table
+
+local environment = {
+  ---@type luastream.Host?
+  host = nil,
+}
 
 ---@type table<string, string> the text of the script that loads and of its modules, by path
 local sources = {}
@@ -74,6 +83,19 @@ function environment.cache_name()
   return ("%s %d"):format(name, count(name))
 end
 
+--- As `load`.
+local function load_prepared(source, name, mode, globals)
+  local chunk, problem = load(source, name, mode, globals)
+  if not (chunk and environment.host and type(source) == "string") then return chunk, problem end
+  return load(environment.host.prepare(source), name or source, "t", globals)
+end
+
+---@param path string
+---@return string?
+local function stored(path)
+  return environment.host and environment.host.read((path:gsub("^%./", "")))
+end
+
 ---@param globals table
 ---@param path string
 ---@param source string
@@ -81,7 +103,7 @@ end
 ---@return string? problem
 function environment.compile(globals, path, source)
   sources[path] = source
-  return load(source, "@" .. path, "bt", globals)
+  return load_prepared(source, "@" .. path, "bt", globals)
 end
 
 -- C types outlast a version, so the next one finds its own declared.
@@ -99,18 +121,37 @@ local function ffi_for_scripts()
   return copy
 end
 
+---@param folder string the script's
+---@param name string
+---@return string? path
+local function find_module(folder, name)
+  local file = name:gsub("%.", "/")
+  local beside = ("%s/%s.lua"):format(folder, file)
+  for _, path in ipairs { beside, file .. ".lua", ("%s/%s/init.lua"):format(folder, file) } do
+    if stored(path) then return (path:gsub("^%./", "")) end
+  end
+  local path = package.searchpath(name, package.path)
+  if not path then environment.depend_on(beside) end
+  return path
+end
+
 ---@param globals table
 ---@param folder string
 local function add_loaders(globals, folder)
   local modules = {}
   function globals.loadfile(path, _, own)
     environment.depend_on(path)
-    local source, problem = files.read(path)
+    local source, problem = stored(path), nil
+    if not source then
+      source, problem = files.read(path)
+    end
     if not source then return nil, "cannot open " .. problem end
     return environment.compile(own or globals, path, source)
   end
   function globals.dofile(path) return assert(globals.loadfile(path))() end
-  function globals.load(chunk, name, mode, own) return load(chunk, name, mode, own or globals) end
+  function globals.load(chunk, name, mode, own)
+    return load_prepared(chunk, name, mode, own or globals)
+  end
   globals.loadstring = globals.load
 
   function globals.require(name)
@@ -118,10 +159,7 @@ local function add_loaders(globals, folder)
     if modules[name] == modules then script.fail('the module "%s" requires itself', name) end
     if modules[name] ~= nil then return modules[name] end
     local is_known = package.loaded[name] or package.preload[name]
-    local path = not is_known and package.searchpath(name, package.path)
-    if path == nil then
-      environment.depend_on(("%s/%s.lua"):format(folder, name:gsub("%.", "/")))
-    end
+    local path = not is_known and find_module(folder, name)
     if not path or path:find(INSTALLED) then return require(name) end
     local chunk, problem = globals.loadfile(path)
     if not chunk then error(problem, 0) end
@@ -170,7 +208,7 @@ end
 ---@return table globals
 function environment.new(name, arguments)
   local globals = {}
-  for _, values in ipairs { _G, environment.REPLACED } do
+  for _, values in ipairs { _G, environment.REPLACED, environment.host and environment.host.globals } do
     for field, value in pairs(values) do
       globals[field] = value
     end

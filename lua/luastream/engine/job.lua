@@ -117,6 +117,15 @@ function Job:abort(report)
   if not self.failed then self:fail(report) end
 end
 
+--- Aborts, and waits for no sink that is down.
+---@param report string
+function Job:give_up(report)
+  self:abort(report)
+  for _, writer in pairs(self.writers) do
+    writer:give_up()
+  end
+end
+
 --- Has the messages of a lane dropped wherever they would wait.
 ---@param lane integer
 function Job:revoke(lane)

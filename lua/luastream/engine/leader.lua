@@ -3,7 +3,6 @@ local Job = require "luastream.engine.job"
 local Pool = require "luastream.engine.pool"
 local buffer = require "string.buffer"
 local clients = require "luastream.clients"
-local codec = require "luastream.json.codec"
 local compile = require "luastream.plan.compile"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
@@ -16,22 +15,13 @@ local plan = require "luastream.plan"
 local scheduler = require "luastream.engine.scheduler"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
+local summary = require "luastream.engine.summary"
 local tally = require "luastream.engine.tally"
 
 local C, context = core.C, core.context
 
 local WRONG_SCRIPT = 2
 local SLOW_LOAD_SECONDS = 5
-
---- What the control state is told about a step of a version that runs.
----@class luastream.StepSummary
----@field id integer
----@field key string
----@field pipeline string
----@field title string
----@field where string?
----@field blocks boolean? it is meant to
----@field is_retired boolean
 
 ---@class luastream.Leader
 ---@field request luastream.Request
@@ -75,29 +65,9 @@ function Leader:start_pools(version)
   return loaded
 end
 
---- Tells the control state what runs, the latest version's steps first.
 function Leader:announce()
-  local steps, versions = {}, { self.version }
-  for _, version in ipairs(self.job.versions) do
-    versions[#versions + 1] = version ~= self.version and version or nil
-  end
-  for _, version in ipairs(versions) do
-    for _, node in ipairs(version.nodes) do
-      steps[#steps + 1] = {
-        id = node.id,
-        key = node.key,
-        pipeline = node.pipeline,
-        title = node.title,
-        where = node.where,
-        blocks = node.args.blocking,
-        is_retired = version ~= self.version,
-      }
-    end
-  end
-  local summary =
-    { drain_timeout = settings.drain_timeout, memory = settings.memory, steps = steps }
   C.ls_job_set_budget(context.job, settings.memory)
-  C.ls_port_send(context.parent, C.LS_RUNNING, 0, C.strdup((codec.encode(summary))))
+  summary.send(self.version, self.job.versions)
 end
 
 -- Reloading ---------------------------------------------------------------------------------------
@@ -109,8 +79,11 @@ function Leader:load_aside()
   local request, version, problem = self.request, nil, nil
   self.files, package.path, package.cpath =
     environment.note_files(), self.paths.path, self.paths.cpath
-  self.files[request.name] = environment.version_of(request.name)
-  local source, reason = files.read(request.name)
+  local source, reason = request.source, nil
+  if not request.guest then
+    self.files[request.name] = environment.version_of(request.name)
+    source, reason = files.read(request.name)
+  end
   if not source then return nil, "cannot read the script " .. reason end
   local cancel = scheduler.spawn_sliced(function()
     version, problem =
@@ -241,6 +214,7 @@ return function(request, version, files_read, paths)
   }, Leader)
   scheduler.listen(function(event)
     if event.kind == C.LS_RELOAD then return self:reload() end
+    if event.kind == C.LS_FAILED then self.job:give_up(core.take_text(event.pointer)) end
     self.signalled = true
     self.job:drain()
     self.changed:notify()

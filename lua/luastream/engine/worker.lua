@@ -28,6 +28,7 @@ local C, context = core.C, core.context
 ---@field log_format "text"|"json"?
 ---@field watch boolean?
 ---@field http string[]? the host and port at which metrics are served
+---@field guest luastream.Guest? it is a service's
 --- Given to helpers:
 ---@field shape string? the plan that they must come to
 ---@field first_id integer?
@@ -84,6 +85,7 @@ return function()
   end
   log.use_format(request.log_format)
   local paths, files = prepare_state(request), environment.note_files()
+  if request.guest then require("luastream.server.guest").enter(request.guest) end
   if request.watch and not shared.is_helper then
     require("luastream.engine.watcher").follow_io()
     files[request.name] = request.source_version
@@ -100,7 +102,9 @@ return function()
     return WRONG_SCRIPT
   end
   collectgarbage()
-  if request.command == "check" then
+  if request.command == "check" and request.guest then
+    return require("luastream.server.guest").check(version) and 0 or WRONG_SCRIPT
+  elseif request.command == "check" then
     return io.stdout:write(describe(version.nodes, version.stages)) and io.stdout:flush() and 0 or 1
   end
   return scheduler.run(function()

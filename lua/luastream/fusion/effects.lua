@@ -21,7 +21,7 @@ for _, values in ipairs {
   ls.base64,
   ls.time,
   { ls.array, ls.is_null, ls.sleep, ls.uuid, ls.env, ls.null, ls.drop, ls.tombstone },
-  { ls.http.escape, getmetatable(ls).__index },
+  { ls.http.escape, getmetatable(ls).__index, require("luastream.engine.alarm").check },
 } do
   for _, value in pairs(values) do
     HARMLESS[value] = true

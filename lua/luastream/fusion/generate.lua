@@ -223,6 +223,7 @@ function Source:call(operation, number, with_message)
       operation.role
     )
   end
+  if operation.drops_nil then self:line "if rawequal(result, nil) then return end" end
   self:line("%s", (outcomes[operation.role]:gsub("#", number)))
 end
 

@@ -18,6 +18,7 @@ local usage = require "luastream.fusion.usage"
 ---@field fn function
 ---@field after? fun(result: any, run: luastream.Run): any
 ---@field takes_fetched? boolean
+---@field drops_nil? boolean a map whose function drops a message by returning nothing
 ---@field node luastream.Node
 ---@field uses luastream.Paths the fields of the doc
 ---@field result_keys table<string, true>? all that its result can have
@@ -31,7 +32,7 @@ local REJECTS_PARTS = { map = true, expand = true, filter = true, consume = true
 local operation = {}
 
 --- Completes an operation with what its function uses.
----@param spec { role: luastream.Role, fn: function, after: function?, takes_fetched: boolean? }
+---@param spec { role: luastream.Role, fn: function, after: function?, takes_fetched: boolean?, drops_nil: boolean? }
 ---@param node luastream.Node
 ---@return luastream.Operation
 function operation.analyse(spec, node)
@@ -51,6 +52,7 @@ function operation.analyse(spec, node)
     fn = spec.fn,
     after = spec.after,
     takes_fetched = spec.takes_fetched,
+    drops_nil = spec.drops_nil,
     node = node,
     uses = uses,
     result_keys = result_keys,

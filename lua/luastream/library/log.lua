@@ -21,7 +21,14 @@ local function escape(text, controls)
   )
 end
 
-local as_json = false
+local as_json, prefix, on_report = false, "", nil
+
+--- For a service, whose lines stand among others'.
+---@param name string
+---@param listener? fun(report: string) gets what `report` does
+function log.speak_as(name, listener)
+  prefix, on_report = ("[%s] "):format(name), listener
+end
 
 --- With "json", each entry is one line `{ time, level, message }`, and there is no progress line.
 ---@param format "text"|"json"?
@@ -37,7 +44,7 @@ function log.write(text) io.stderr:write(log.CLEAR_LINE .. text) end
 ---@param text string
 local function write_json(level, text)
   local time, codec = require "luastream.library.time", require "luastream.json.codec"
-  local message = codec.encode(text):gsub("\127", "\\u007f")
+  local message = codec.encode(prefix .. text):gsub("\127", "\\u007f")
   log.write(
     ('{"time":"%s","level":"%s","message":%s}\n'):format(
       time.format(math.floor(C.ls_now() * 1000) / 1000),
@@ -47,11 +54,15 @@ local function write_json(level, text)
   )
 end
 
+---@param text string
+local function write_lines(text) log.write(escape(text, "[%z\1-\8\11-\31\127]") .. "\n") end
+
 --- Writes lines for people, whatever the level.
 ---@param text string
 function log.report(text)
+  if on_report then on_report(text) end
   if as_json then return write_json("error", text) end
-  log.write(escape(text, "[%z\1-\8\11-\31\127]") .. "\n")
+  write_lines(prefix .. text)
 end
 
 --- Scripts' `print`.
@@ -61,7 +72,7 @@ function log.print(...)
     words[i] = tostring((select(i, ...)))
   end
   if as_json then return write_json("info", table.concat(words, "\t")) end
-  log.write(table.concat(words, "\t") .. "\n")
+  log.write(prefix .. table.concat(words, "\t") .. "\n")
 end
 
 ---@param value any
@@ -81,7 +92,9 @@ local function at_level(level)
       words[#words + 1] = show((select(i, ...)))
     end
     if as_json then return write_json(level, table.concat(words, " ", 3)) end
-    log.report(escape(table.concat(words, " "), "\n"))
+    write_lines(
+      escape(("%s %s %s%s"):format(words[1], words[2], prefix, table.concat(words, " ", 3)), "\n")
+    )
   end
 end
 

@@ -20,6 +20,7 @@ local STUCK_SECONDS, BLOCKED_SECONDS, REMINDER_SECONDS = 3, 60, 60
 ---@field job any
 ---@field steps luastream.StepSummary[] each once, in the order of the script
 ---@field memory number? the budget, once the script has loaded
+---@field service string? the one whose job it is
 ---@field is_draining boolean?
 ---@field private by_id table<integer, luastream.StepSummary>
 ---@field package sightings luastream.Sighting[] by worker
@@ -27,7 +28,7 @@ local STUCK_SECONDS, BLOCKED_SECONDS, REMINDER_SECONDS = 3, 60, 60
 local Monitor = {}
 Monitor.__index = Monitor
 
----@param summary { memory: number, steps: luastream.StepSummary[] } from the job's first worker
+---@param summary luastream.Summary
 function Monitor:learn(summary)
   local seen = {}
   self.memory, self.steps, self.by_id = summary.memory, {}, {}
@@ -42,7 +43,10 @@ end
 ---@param amount? number
 ---@return number total
 function Monitor:meter(meter, step, amount)
-  return tally.add(meters.name(meter, step.key), amount or 0, self.job)
+  step.counters = step.counters or {}
+  step.counters[meter] = step.counters[meter]
+    or tally.counter(meters.name(meter, step.key), self.job)
+  return C.ls_counter_add(step.counters[meter], amount or 0)
 end
 
 --- The step whose call has lasted longest, if that is more than some seconds.
@@ -53,9 +57,10 @@ function Monitor:stuck(seconds)
   local longest, step = 0, nil
   for _, sighting in ipairs(self.sightings) do
     local lasted = C.ls_clock() - sighting.since
-    local limit = seconds
-      or sighting.step and sighting.step.blocks and BLOCKED_SECONDS
-      or STUCK_SECONDS
+    local limit = math.max(
+      seconds or STUCK_SECONDS,
+      sighting.step and sighting.step.blocks and BLOCKED_SECONDS or 0
+    )
     if sighting.step and lasted > math.max(limit, longest) then
       longest, step = lasted, sighting.step
     end
@@ -76,50 +81,64 @@ end
 
 local activity = ffi.new "ls_activity" --[[@as any]]
 
---- Looks at each worker.
----@param seconds? number the time to put down to what it finds
+--- Looks at each worker. Returns whether any has done something since the last look.
+---@param seconds? number the time to put down to the steps that they are in
+---@return boolean
 function Monitor:look(seconds)
-  local count = 0
+  local count, has_moved = 0, false
   while C.ls_job_activity(self.job, count, activity) do
     count = count + 1
     local step, last = self.by_id[activity.step], self.sightings[count]
     if not last or last.beat ~= activity.beat or last.step ~= step then
-      self.sightings[count] = { step = step, beat = activity.beat, since = C.ls_clock() }
+      self.sightings[count], has_moved =
+        { step = step, beat = activity.beat, since = C.ls_clock() }, true
     end
     if step and seconds then self:meter("busy_seconds", step, seconds) end
   end
   for number = count + 1, #self.sightings do
     self.sightings[number] = nil
   end
-  for _, step in ipairs(seconds and self.steps or {}) do
-    if self:meter("waiting", step) > 0 then self:meter("waiting_seconds", step, seconds) end
-  end
+  return has_moved
 end
 
 --- Before the job is freed.
 function Monitor:stop() self.is_over = true end
 
----@param job any
----@param samples boolean it measures the time of each step
----@return luastream.Monitor
-function Monitor.start(job, samples)
-  local self = setmetatable({ job = job, steps = {}, by_id = {}, sightings = {} }, Monitor)
-  scheduler.spawn(function()
-    local looked_at, reported_at = C.ls_clock(), -math.huge
-    while not self.is_over do
-      local now = C.ls_clock()
-      -- After the whole process has been stopped, no call has lasted that long.
-      if now > looked_at + STUCK_SECONDS then self.sightings = {} end
-      self:look(samples and now - looked_at or nil)
-      looked_at = now
-      local step, seconds = self:stuck()
-      if step and (now - seconds > reported_at or now > reported_at + REMINDER_SECONDS) then
-        reported_at = now
-        log.warn(Monitor.stuck_words(step, seconds))
+--- Looks often while the job is at work, if it is to measure, and otherwise seldom.
+---@package
+---@param measures boolean
+---@param on_look? fun()
+function Monitor:attend(measures, on_look)
+  local looked_at, reported_at, moved_at = C.ls_clock(), -math.huge, C.ls_clock()
+  while not self.is_over do
+    local now = C.ls_clock()
+    -- After the whole process has been stopped, no call has lasted that long.
+    if now > looked_at + STUCK_SECONDS then self.sightings = {} end
+    if self:look(measures and now - looked_at or nil) then moved_at = now end
+    for _, step in ipairs(measures and self.steps or {}) do
+      if self:meter("waiting", step) > 0 then
+        self:meter("waiting_seconds", step, now - looked_at)
       end
-      scheduler.sleep(samples and SAMPLE_SECONDS or LOOK_SECONDS)
     end
-  end)
+    looked_at = now
+    local step, seconds = self:stuck()
+    if step and (now - seconds > reported_at or now > reported_at + REMINDER_SECONDS) then
+      reported_at = now
+      log.warn(Monitor.stuck_words(step, seconds))
+    end
+    if on_look then on_look() end
+    local period = measures and now < moved_at + LOOK_SECONDS and SAMPLE_SECONDS or LOOK_SECONDS
+    scheduler.sleep(period - C.ls_clock() % period) -- so that the monitors of many jobs wake together
+  end
+end
+
+---@param job any
+---@param measures boolean the time of each step
+---@param on_look? fun()
+---@return luastream.Monitor
+function Monitor.start(job, measures, on_look)
+  local self = setmetatable({ job = job, steps = {}, by_id = {}, sightings = {} }, Monitor)
+  scheduler.spawn(function() self:attend(measures, on_look) end)
   return self
 end
 

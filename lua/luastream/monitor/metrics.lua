@@ -53,7 +53,7 @@ function metrics.obstacle(monitor)
 end
 
 --- Names that end in `_total` are counters, and the others gauges.
----@type { [1]: string, [2]: string, [3]: luastream.Samples }[]
+---@type { [1]: string, [2]: string, [3]: luastream.Samples, of_process: boolean? }[]
 metrics.FAMILIES = {
   { "messages_read_total", "Messages that sources have given.", total "read" },
   {
@@ -113,6 +113,7 @@ metrics.FAMILIES = {
       C.uv_resident_set_memory(bytes)
       add(tonumber(bytes[0]) or 0)
     end,
+    of_process = true,
   },
   {
     "reloads_total",
@@ -159,44 +160,57 @@ local function sample_line(name, value, ...)
   )
 end
 
----@param monitor luastream.Monitor
+---@param monitors luastream.Monitor[]
 ---@return string
-function metrics.text(monitor)
+local function exposition(monitors)
   local lines = {}
   for _, family in ipairs(metrics.FAMILIES) do
     local name = "luastream_" .. family[1]
-    lines[#lines + 1] = ("# HELP %s %s\n# TYPE %s %s\n"):format(
-      name,
-      family[2],
-      name,
-      name:find "_total$" and "counter" or "gauge"
-    )
-    family[3](monitor, function(...) lines[#lines + 1] = sample_line(name, ...) end)
+    local kind = name:find "_total$" and "counter" or "gauge"
+    lines[#lines + 1] = ("# HELP %s %s\n# TYPE %s %s\n"):format(name, family[2], name, kind)
+    for _, monitor in ipairs(family.of_process and { {} } or monitors) do
+      family[3](
+        monitor,
+        function(value, ...)
+          lines[#lines + 1] = monitor.service
+              and sample_line(name, value, "service", monitor.service, ...)
+            or sample_line(name, value, ...)
+        end
+      )
+    end
   end
   return table.concat(lines)
 end
 
 local PLAIN = "text/plain; charset=utf-8"
 
---- Answers `/healthz`, `/ready` and `/metrics`.
----@param monitor luastream.Monitor
----@param request luastream.ServerRequest
----@return luastream.ServerReply
-function metrics.answer(monitor, request)
-  local path = request.path
-  if path ~= "/healthz" and path ~= "/ready" and path ~= "/metrics" then
-    return { status = 404, type = PLAIN, body = "there are /healthz, /ready and /metrics\n" }
-  elseif request.method ~= "GET" and request.method ~= "HEAD" then
-    return { status = 405, type = PLAIN, body = "use GET\n" }
-  elseif path == "/metrics" then
+--- Answers `/healthz`, `/ready` and `/metrics`, and nothing else.
+---@param path string
+---@param monitors luastream.Monitor[]
+---@param obstacle string? why the process is not ready
+---@return luastream.ServerReply?
+function metrics.answer(path, monitors, obstacle)
+  if path == "/metrics" then
     return {
       status = 200,
       type = "text/plain; version=0.0.4; charset=utf-8",
-      body = metrics.text(monitor),
+      body = exposition(monitors),
     }
+  elseif path == "/ready" and obstacle then
+    return { status = 503, type = PLAIN, body = obstacle .. "\n" }
   end
-  local obstacle = path == "/ready" and metrics.obstacle(monitor)
-  return { status = obstacle and 503 or 200, type = PLAIN, body = (obstacle or "ok") .. "\n" }
+  return (path == "/ready" or path == "/healthz") and { status = 200, type = PLAIN, body = "ok\n" }
+    or nil
+end
+
+--- Answers any request to a process that runs one job.
+---@param monitor luastream.Monitor
+---@param request luastream.ServerRequest
+---@return luastream.ServerReply
+function metrics.answer_for(monitor, request)
+  local status = request.refusal or request.method ~= "GET" and request.method ~= "HEAD" and 405
+  return not status and metrics.answer(request.path, { monitor }, metrics.obstacle(monitor))
+    or { status = status or 404, type = PLAIN, body = "GET /healthz, /ready or /metrics\n" }
 end
 
 return metrics

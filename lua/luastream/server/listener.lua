@@ -5,18 +5,32 @@ local scheduler = require "luastream.engine.scheduler"
 
 local C = core.C
 
-local MOST_CONNECTIONS, IDLE_SECONDS = 1000, 30
-
 ---@class luastream.ServerRequest
 ---@field method string
 ---@field path string as it was sent
+---@field query string without its question mark
+---@field body any an `ls_slice`, valid until the answer
+---@field is_authorised boolean
+---@field is_foreign boolean a page of another origin has sent it
+---@field refusal integer? the status for a limit that it is past
 
 ---@class luastream.ServerReply
 ---@field status integer
 ---@field type string
 ---@field body string
+---@field headers string[]? more names and values, by turns
 
-local listener = {}
+---@class luastream.ListenerOptions
+---@field host string
+---@field port string|integer 0 for any
+---@field token string?
+---@field certificate string? PEM text
+---@field key string?
+---@field max_connections integer?
+---@field max_body integer?
+---@field request_timeout number?
+
+local listener = { MAX_CONNECTIONS = 1000, REQUEST_TIMEOUT = 30 }
 
 --- The host and port of `PORT`, `:PORT` or `HOST:PORT`. Without a host it is loopback.
 ---@param text string
@@ -31,34 +45,82 @@ end
 
 ---@param host string
 ---@param port string|integer
+---@param is_secure? any
 ---@return string
-function listener.url(host, port)
-  return ("http://%s:%s"):format(host:find ":" and "[" .. host .. "]" or host, port)
+function listener.url(host, port, is_secure)
+  return ("%s://%s:%s"):format(
+    is_secure and "https" or "http",
+    host:find ":" and "[" .. host .. "]" or host,
+    port
+  )
+end
+
+---@param asked any an `ls_request *`
+---@return luastream.ServerRequest
+local function request_of(asked)
+  local target = ffi.string(asked.target)
+  local mark = target:find("?", 1, true) or #target + 1
+  return {
+    method = ffi.string(asked.method),
+    path = target:sub(1, mark - 1),
+    query = target:sub(mark + 1),
+    body = asked.body,
+    is_authorised = asked.is_authorised,
+    is_foreign = asked.origin ~= nil and (asked.host == nil or ffi
+      .string(asked.origin)
+      :match "^https?://(.*)" ~= ffi.string(asked.host)),
+    refusal = asked.refusal > 0 and asked.refusal or nil,
+  }
+end
+
+local headers =
+  ffi.new("const char *[32]", "Content-Type", nil, "X-Content-Type-Options", "nosniff")
+
+---@param asked any
+---@param reply luastream.ServerReply
+local function answer(asked, reply)
+  local count = reply.headers and #reply.headers or 0
+  for i = 1, count do
+    headers[3 + i] = reply.headers[i]
+  end
+  headers[1], headers[4 + count] = reply.type, nil
+  C.ls_request_answer(asked, reply.status, headers, reply.body, #reply.body)
 end
 
 --- Returns the server's URL, or nil and why it cannot listen.
----@param host string
----@param port string 0 for any
----@param handle fun(request: luastream.ServerRequest): luastream.ServerReply
+---@param options luastream.ListenerOptions
+---@param handle fun(request: luastream.ServerRequest): luastream.ServerReply it may wait
 ---@return string? url
 ---@return string? problem
-function listener.start(host, port, handle)
+function listener.start(options, handle)
   local requests = scheduler.listen(function(event)
-    local request = ffi.cast("ls_request *", event.pointer) --[[@as any]]
-    local reply = handle {
-      method = ffi.string(request.method),
-      path = ffi.string(request.target):match "^[^?]*",
-    }
-    local headers = { "Content-Type", reply.type, "X-Content-Type-Options", "nosniff" }
-    C.ls_request_answer(request, reply.status, core.strings(headers), reply.body, #reply.body)
+    local asked = ffi.cast("ls_request *", event.pointer)
+    scheduler.spawn(function() answer(asked, handle(request_of(asked))) end)
   end)
-  local problem = ffi.new "const char *[1]"
-  local options = ffi.new("ls_server_options", host, port, MOST_CONNECTIONS, IDLE_SECONDS)
-  local server = C.ls_server_new(requests, options, problem)
+  local problem, port = ffi.new "const char *[1]", tostring(options.port)
+  listener.anchored = options
+  local server = C.ls_server_new(
+    requests,
+    ffi.new("ls_server_options", {
+      host = options.host,
+      port = port,
+      certificate = options.certificate,
+      key = options.key,
+      token = options.token,
+      most_connections = options.max_connections or listener.MAX_CONNECTIONS,
+      most_body_bytes = options.max_body or 0,
+      seconds = math.ceil(options.request_timeout or listener.REQUEST_TIMEOUT),
+    }),
+    problem
+  )
   if server == nil then
-    return nil, ("cannot listen at %s: %s"):format(listener.url(host, port), ffi.string(problem[0]))
+    return nil,
+      ("cannot listen at %s: %s"):format(
+        listener.url(options.host, port, options.key),
+        ffi.string(problem[0])
+      )
   end
-  return listener.url(host, C.ls_server_port(server))
+  return listener.url(options.host, C.ls_server_port(server), options.key)
 end
 
 return listener

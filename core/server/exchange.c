@@ -1,0 +1,147 @@
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "server/server.h"
+
+/* All the bodies that are held at once may be so many of the largest. */
+enum { MOST_BODIES = 16 };
+/* A client that does not wait for leave to send would miss an early answer, so a body that is too
+ * large is read and dropped, up to this many times the limit. */
+enum { MOST_DROPPED = 4 };
+
+struct ls_exchange {
+  ls_request request;
+  ls_server *server;
+  ls_connection *connection; /* null once that is done with it */
+  ls_arena head, body;
+  enum { BEGUN, READING, ASKED, SUSPENDED, ANSWERED } state;
+  struct MHD_Response *response;
+  unsigned status;
+};
+
+static void free_exchange(ls_exchange *self) {
+  if (self->response) MHD_destroy_response(self->response);
+  ls_arena_free(&self->head);
+  ls_arena_free(&self->body);
+  free(self);
+}
+
+/* Lua may have the request after the connection has gone. */
+static const char *keep(ls_exchange *self, const char *text) {
+  return text ? ls_arena_copy(&self->head, (ls_slice){text, (uint32_t)strlen(text) + 1}).data
+              : NULL;
+}
+
+static const char *header(const ls_exchange *self, const char *name) {
+  return MHD_lookup_connection_value(self->connection->handle, MHD_HEADER_KIND, name);
+}
+
+void *ls_exchange_begin(void *server, const char *target, struct MHD_Connection *handle) {
+  ls_exchange *self = ls_allocate(sizeof *self);
+  self->server = server;
+  self->connection =
+      MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+  self->connection->exchange = self;
+  self->body.meter = &self->server->body_bytes;
+  self->request.target = keep(self, target);
+  ls_server_expect(server, self->connection);
+  return self;
+}
+
+void ls_exchange_end(ls_connection *connection) {
+  ls_exchange *self = connection->exchange;
+  if (!self) return;
+  connection->exchange = NULL;
+  self->connection = NULL;
+  if (self->state != ASKED || self->server->freeing) free_exchange(self);
+}
+
+void ls_exchange_abort(ls_exchange *exchange) {
+  if (exchange->state == SUSPENDED) MHD_resume_connection(exchange->connection->handle);
+}
+
+/* ---- Reading ---- */
+
+/* Takes as long whichever bytes differ. */
+static bool has_token(const ls_exchange *self) {
+  static const char scheme[] = "Bearer ";
+  const char *token = self->server->options.token;
+  const char *given = header(self, "Authorization");
+  if (!token || !given || strncasecmp(given, scheme, strlen(scheme)) != 0) return false;
+  given += strlen(scheme);
+  return strlen(given) == strlen(token) && CRYPTO_memcmp(given, token, strlen(token)) == 0;
+}
+
+/* Returns whether the answer should wait for the body. */
+static bool read_head(ls_exchange *self, const char *method) {
+  ls_request *request = &self->request;
+  request->method = keep(self, method);
+  request->host = keep(self, header(self, "Host"));
+  request->origin = keep(self, header(self, "Origin"));
+  request->is_authorised = has_token(self);
+  const char *declared = header(self, "Content-Length");
+  double length = declared ? strtod(declared, NULL) : 0;
+  double most = self->server->options.most_body_bytes;
+  if (length > most) request->refusal = MHD_HTTP_PAYLOAD_TOO_LARGE;
+  if (self->connection->is_surplus) request->refusal = MHD_HTTP_SERVICE_UNAVAILABLE;
+  self->state = READING;
+  return !request->refusal || (!header(self, "Expect") && length <= most * MOST_DROPPED);
+}
+
+static void read_piece(ls_exchange *self, const char *piece, size_t length) {
+  ls_request *request = &self->request;
+  size_t most = self->server->options.most_body_bytes;
+  if (request->refusal || !request->is_authorised) return;
+  if (atomic_load(&self->server->body_bytes) > most * MOST_BODIES)
+    request->refusal = MHD_HTTP_SERVICE_UNAVAILABLE;
+  if (ls_arena_open_length(&self->body) + length > most)
+    request->refusal = MHD_HTTP_PAYLOAD_TOO_LARGE;
+  if (!request->refusal) ls_arena_put(&self->body, piece, length);
+}
+
+/* Called for the head, for each piece of the body, and then each time the server runs until there
+ * is an answer. Most come before the next run, and so cost no suspension. */
+enum MHD_Result ls_exchange_advance(void *server, struct MHD_Connection *handle, const char *path,
+                                    const char *method, const char *version, const char *piece,
+                                    size_t *piece_length, void **exchange) {
+  (void)path, (void)version;
+  ls_exchange *self = *exchange;
+  if (((ls_server *)server)->freeing) return MHD_NO;
+  if (self->state == ANSWERED) return MHD_queue_response(handle, self->status, self->response);
+  if (*piece_length > 0) {
+    read_piece(self, piece, *piece_length);
+    *piece_length = 0;
+    return MHD_YES;
+  }
+  bool is_early = self->state == BEGUN;
+  if (is_early && read_head(self, method)) return MHD_YES;
+  bool suspends = is_early || self->state == ASKED;
+  if (self->state == READING) {
+    self->request.body = ls_arena_close(&self->body);
+    self->connection->due = 0;
+    ls_port_send(&self->server->port, LS_REQUEST, 0, self);
+  }
+  self->state = suspends ? SUSPENDED : ASKED;
+  if (suspends) MHD_suspend_connection(handle);
+  return MHD_YES;
+}
+
+/* ---- Answering ---- */
+
+void ls_request_answer(ls_request *request, int status, const char **headers, const char *body,
+                       uint32_t length) {
+  ls_exchange *self = (ls_exchange *)request;
+  if (!self->connection) {
+    free_exchange(self);
+    return;
+  }
+  ls_arena_free(&self->body);
+  self->status = (unsigned)status;
+  self->response = MHD_create_response_from_buffer(length, (void *)body, MHD_RESPMEM_MUST_COPY);
+  for (; *headers; headers += 2) MHD_add_response_header(self->response, headers[0], headers[1]);
+  if (request->refusal) MHD_add_response_header(self->response, "Connection", "close");
+  if (self->state == SUSPENDED) MHD_resume_connection(self->connection->handle);
+  self->state = ANSWERED;
+  ls_server_rouse(self->server);
+}
