@@ -99,6 +99,8 @@ describe("the examples, in a test run", function()
   local ENV =
     { KAFKA_BROKERS = "b", REDIS_URL = "redis://r", SERVICE_URL = "http://s", RETRY_DELAY = "1h" }
 
+  local box = require "sandbox"()
+
   local function comment(id, parent) return { comment = { id = id, parent_id = parent } } end
 
   for example, hours in pairs { hydrate = 31, hydrate_by_hand = 4 } do
@@ -148,6 +150,57 @@ describe("the examples, in a test run", function()
     assert.same({ 0, 0 }, { times[1], times[2] })
     assert.near(0.02, times[3], 1e-6)
   end)
+
+  it(
+    "enrich.lua prices, scores and signs, and dead-letters what a service cannot answer",
+    function()
+      local lookups = { steady = 0, flaky = 0, gone = 0 }
+      local function service(request)
+        local customer = request.url:match "^http://s/customers/(.*)"
+        if not customer then
+          local scores = {}
+          for i, order in ipairs(request.json()) do
+            scores[i] = order.id == 4 and ls.null or order.id * 10
+          end
+          return { body = scores }
+        end
+        lookups[customer] = lookups[customer] + 1
+        if customer == "gone" or (customer == "flaky" and lookups.flaky == 1) then
+          return { status = 503 }
+        end
+        return { body = { account = "account of " .. customer, discount = 0.25 } }
+      end
+      local run = testing.start("pipelines/enrich.lua", { env = ENV, http = service })
+      for id, customer in ipairs { "steady", "flaky", "gone", "steady", "steady" } do
+        run:send("orders", { id = id, customer = customer, amount = id == 5 and 0 or 100 })
+      end
+      assert.same({}, run:output "orders_enriched")
+      assert.same({ 0, { steady = 2, flaky = 2, gone = 3 } }, { run:finish(), lookups })
+
+      local enriched, failed = {}, {}
+      for _, written in ipairs(run:messages "orders_enriched") do
+        enriched[written.doc.id] =
+          { written.key, written.doc.total, written.doc.score, written.doc.signature }
+      end
+      for _, letter in ipairs(run:output "orders_failed") do
+        failed[ls.json.decode(letter.record).id] = letter.error
+      end
+      local function checksum(id)
+        return tonumber(box:output(("echo %d | cksum"):format(id)):match "%d+")
+      end
+      assert.same(
+        {
+          { "account of steady", 75, 10, checksum(1) },
+          { "account of flaky", 75, 20, checksum(2) },
+        },
+        enriched
+      )
+      assert.same(
+        { [3] = "GET http://s/customers/gone: status 503", [4] = "the service has no score for it" },
+        failed
+      )
+    end
+  )
 
   it("orders.lua", function()
     local run = testing.run(
