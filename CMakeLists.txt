@@ -61,7 +61,17 @@ if(LUASTREAM_FUZZ)
   endforeach()
 endif()
 
+# For editors. The executable itself writes the part that its schemas give.
+file(GLOB_RECURSE DEFINITIONS CONFIGURE_DEPENDS definitions/*.lua)
+add_custom_command(OUTPUT definitions/generated.lua
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/definitions definitions
+  COMMAND luastream ${PROJECT_SOURCE_DIR}/tools/definitions.lua definitions/generated.lua
+  DEPENDS luastream tools/definitions.lua ${DEFINITIONS}
+  VERBATIM)
+add_custom_target(luals ALL DEPENDS definitions/generated.lua)
+
 install(TARGETS luastream)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/definitions DESTINATION share/luastream)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
