@@ -1,4 +1,5 @@
 local files = require "luastream.connectors.files"
+local open_terminal = require "terminal"
 local serve = require "http"
 local servers = require "servers"
 
@@ -58,9 +59,21 @@ describe("the manual", function()
           local commands, output = split_transcript(prepared(box, block.text))
           assert.same({ status = 0, out = output, err = "" }, box:shell(commands))
         end)
+      elseif block.kind == "repl" then
+        it(name, function()
+          local terminal = open_terminal(box, block.text:match "^%$ ([^\n]*)", "NO_COLOR=1")
+          for line in block.text:gmatch "\n>>? ([^\n]*)" do
+            terminal:enter(line)
+          end
+          assert.equal(block.text:match "\n(.*)" .. "> ", terminal:text())
+        end)
       else
-        -- The README's shell commands are run below.
-        assert(block.kind == "output" or (block.kind == "sh" and page == "README.md"), name)
+        -- The README's shell commands are run below, and tools/check-definitions uses the settings.
+        local is_settings = block.kind == "json" and page == "docs/repl.md"
+        assert(
+          block.kind == "output" or is_settings or (block.kind == "sh" and page == "README.md"),
+          name
+        )
       end
     end
   end
@@ -92,6 +105,8 @@ describe("the manual", function()
       dpkg-deb --extract copy/build/luastream_*.deb unpacked
       dpkg-deb --field copy/build/luastream_*.deb Depends
       rm -r copy
+      grep -q Stream:map installed/usr/local/share/luastream/definitions/generated.lua
+      diff -r installed/usr/local/share/luastream unpacked/usr/share/luastream
       for executable in installed/usr/local/bin/luastream unpacked/usr/bin/luastream; do
         echo '{"a":20}' | $executable -e 'return require("cjson").encode(doc.a + 1)'
       done]]):format(box.root, script),

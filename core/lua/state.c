@@ -7,6 +7,7 @@
 #include "engine/job.h"
 #include "lua/time_slice.h"
 #include "lua/values.h"
+#include "repl/repl.h"
 
 static int load_embedded(lua_State *L) {
   const ls_embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
@@ -60,6 +61,8 @@ int ls_lua_run(const char *module, ls_context *context, char **arguments) {
   preload(L, "luastream.context", push_context, context);
   preload(L, "luastream.time_slice", ls_open_time_slice, NULL);
   preload(L, "luastream.json.native", ls_open_values, NULL);
+  preload(L, "luastream.repl.editor", ls_open_editor, NULL);
+  preload(L, "luastream.repl.signal", ls_open_signal, NULL);
 
   lua_pushcfunction(L, add_traceback);
   lua_pushcfunction(L, call_module);

@@ -7,6 +7,7 @@ local arguments = {}
 arguments.HELP = [[
 usage: luastream [OPTION...] PIPELINE.lua [ARG...]     run a pipeline
        luastream [OPTION...] -e CODE [ADDRESS...]      edit each doc, to stdout
+       luastream repl [ADDRESS]                        try steps on a sample of a source
        luastream check PIPELINE.lua [ARG...]           validate it and print its plan
        luastream test [SPEC...]                        run busted specs
        luastream top [HOST:]PORT                       watch a pipeline that has --http
@@ -37,7 +38,7 @@ local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({
 local function read_script(path)
   local source, problem = files.read(path)
   if source then return source end
-  local hint = path:find "^%a+$" and "; the commands are check, test and top" or ""
+  local hint = path:find "^%a+$" and "; the commands are repl, check, test and top" or ""
   error(("cannot read the script %s%s"):format(problem, hint), 0)
 end
 
@@ -69,7 +70,7 @@ local SETTERS = {
 
 --- Raises a message if the words are wrong.
 ---@param words string[]
----@return luastream.Request|{ command: "help"|"version" }
+---@return luastream.Request|{ command: "help"|"version"|"repl" }
 function arguments.parse(words)
   local request, code, rest, at = { command = "run" }, nil, {}, 0
   local function take()
@@ -99,7 +100,7 @@ function arguments.parse(words)
       )
     elseif word == "check" and request.command == "run" and not code then
       request.command = word
-    elseif word == "test" and request.command == "run" and not code then
+    elseif (word == "test" or word == "repl") and request.command == "run" and not code then
       return { command = word, arguments = { unpack(words, at + 1) } }
     elseif word == "top" and request.command == "run" and not code then
       return { command = word, http = http_address("top", take()) }

@@ -151,6 +151,7 @@ end
 ---@param words string[]
 ---@return integer status
 return function(words)
+  if not words[1] and C.isatty(0) == 1 and C.isatty(1) == 1 then words = { "repl" } end
   local ok, request = pcall(arguments.parse, words)
   if not ok then
     log.report(
@@ -167,6 +168,7 @@ return function(words)
     return 0
   end
   log.use_format(request.log_format)
+  if request.command == "repl" then return require "luastream.repl"(request.arguments) end
   return scheduler.run(function()
     if request.command == "top" then return require "luastream.cli.top"(unpack(request.http)) end
     return run(request)

@@ -218,6 +218,15 @@ function http.perform(asked)
   return exchange
 end
 
+--- Ends the waits for all replies.
+---@param reason string
+function http.cancel(reason)
+  for _, exchange in pairs(in_flight) do
+    exchange.problem = reason
+    exchange.changed:notify()
+  end
+end
+
 --- Such as "404 Not Found".
 ---@param exchange luastream.Exchange
 ---@return string

@@ -43,6 +43,14 @@ function clients.keep_only(wanted)
   end
 end
 
+--- Fails the commands that wait for a server.
+---@param reason string
+function clients.cancel(reason)
+  for _, connection in ipairs(connections) do
+    connection:cancel(reason)
+  end
+end
+
 --- Waits for writes that no message waits for.
 function clients.await_writes()
   for _, connection in ipairs(connections) do

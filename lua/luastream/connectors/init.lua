@@ -17,6 +17,7 @@ local script = require "luastream.script"
 ---@field is_raw boolean? its records need not be parsed until a step reads them
 ---@field on_commit fun(count: integer)? told how many of a list's or function's messages are done
 ---@field is_queue boolean? a retry's
+---@field peeks boolean? it must commit, delete and hold back nothing
 --- A sink:
 ---@field takes_raw boolean? it does not need its records to be JSON
 ---@field has_headers boolean?
@@ -79,6 +80,19 @@ end
 function connectors.source(owner, address, given)
   local connector, place, options = choose(owner, "source", address, given)
   return connector.declare(owner, place, options)
+end
+
+--- A source to look at what is there now. It joins no group, which would rebalance it.
+---@param owner string
+---@param address string
+---@param given any
+---@return luastream.Endpoint
+function connectors.peeking_source(owner, address, given)
+  local connector, place, options = choose(owner, "source", address, given)
+  options.group = nil
+  local endpoint = connector.declare(owner, place, options)
+  endpoint.peeks = true
+  return endpoint
 end
 
 ---@param owner string

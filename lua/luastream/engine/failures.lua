@@ -71,10 +71,9 @@ function failures.error_of(record)
 end
 
 --- Such as "orders.tar.gz entry a.json line 3".
----@param record luastream.Record
+---@param position luastream.Position
 ---@return string
-function failures.place_of(record)
-  local position = message.position(record)
+local function place_at(position)
   local words = { position.path == "-" and "stdin" or position.path }
   if position.topic then
     words[#words + 1] = ("topic %s partition %d offset %d"):format(
@@ -90,15 +89,24 @@ function failures.place_of(record)
   return words[1] and table.concat(words, " ") or "a message"
 end
 
+---@param record luastream.Record
+---@return string
+function failures.place_of(record) return place_at(message.position(record)) end
+
 --- The first line of a report: which step failed on what.
 ---@param record luastream.Record
 ---@param err luastream.Error
 ---@return string
-function failures.headline(record, err)
+function failures.headline(record, err) return failures.headline_at(message.position(record), err) end
+
+---@param position luastream.Position
+---@param err luastream.Error
+---@return string
+function failures.headline_at(position, err)
   local what = err.kind == "decode" and "cannot decode"
     or err.kind == "sink" and "the sink refused"
     or ('step "%s" %s'):format(err.step, err.kind == "rejected" and "rejected" or "failed on")
-  return ("%s%s %s"):format(err.where and err.where .. ": " or "", what, failures.place_of(record))
+  return ("%s%s %s"):format(err.where and err.where .. ": " or "", what, place_at(position))
 end
 
 --- Whether a batch holds what a sink's server refused. That comes out of turn, and may be what a

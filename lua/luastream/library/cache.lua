@@ -31,6 +31,8 @@ local writes = require "luastream.engine.writes"
 local Cache = {}
 Cache.__index = Cache
 
+function Cache.__tostring() return "<cache>" end
+
 Cache.options = schema.join({
   schema.duration(
     "ttl",

@@ -129,4 +129,4 @@ function http.request(given)
   )
 end
 
-return { functions = http, options = OPTIONS }
+return { functions = http, options = OPTIONS, Reply = Reply }

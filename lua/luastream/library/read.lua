@@ -14,7 +14,10 @@ local shared = require "luastream.library.shared"
 
 local C = core.C
 
-local read = {}
+local read = { TIME_IS_UP = "the time is up" }
+
+---@type table<fun(reason: string), true> what stops each source that is being read
+local in_progress = {}
 
 --- Takes over a batch and calls `each` on its records, up to the first that cannot be decoded.
 ---@param batch luastream.Batch
@@ -55,6 +58,56 @@ local function collector(endpoint, list)
   end
 end
 
+--- Starts a source outside any pipeline, and gives `take` its batches until it has sent all that it
+--- holds now, or `take` has a reason to stop.
+---@param endpoint luastream.Endpoint
+---@param take fun(batch: luastream.Batch): string? it takes over the batch
+---@param seconds? number the longest to read; this needs a task
+---@return string? reason why it stopped early
+function read.batches(endpoint, take, seconds)
+  local changed = scheduler.condition()
+  local reading, is_over, reason
+  local function stop(why)
+    reason = reason or why
+    reading.stop()
+  end
+  local port = scheduler.listen(function(event)
+    if event.kind == C.LS_NOTICE then return reading.health:note(event) end
+    if event.kind == C.LS_BATCH then
+      local batch = ffi.cast("ls_batch *", event.pointer)
+      C.ls_source_taken(batch)
+      if reason then return C.ls_batch_abandon(batch, 0) end
+      reason = take(batch)
+    end
+    if reason or event.kind == C.LS_CAUGHT_UP then stop() end
+    is_over = is_over or event.kind == (reading.health and C.LS_CLOSED or C.LS_ENDED)
+    changed:notify()
+  end)
+  local id = math.random(2 ^ 24, 2 ^ 31) -- no earlier reader's, whose position it would take over
+  reading = endpoint.connector.start(endpoint, id, port, stop)
+  in_progress[stop] = true
+  local due = seconds and C.ls_clock() + seconds
+  while due and not is_over and C.ls_clock() < due do
+    changed:wait(due - C.ls_clock())
+  end
+  if due and not is_over then stop(read.TIME_IS_UP) end
+  while not is_over do
+    scheduler.await(changed)
+  end
+  in_progress[stop] = nil
+  if reading.health then reading.health:forget() end
+  scheduler.close(port)
+  return reason
+end
+
+--- Stops every `read.batches`.
+---@param reason string
+function read.cancel(reason)
+  for stop in pairs(in_progress) do
+    stop(reason)
+  end
+end
+
 --- Reads what a server holds now.
 ---@param endpoint luastream.Endpoint
 ---@param list any[]
@@ -62,26 +115,7 @@ local function read_server(endpoint, list)
   if endpoint.remembers then
     script.fail "ls.read: it reads all that is there, so it takes no group"
   end
-  local collect, changed = collector(endpoint, list), scheduler.condition()
-  local reading, closed, problem
-  local port = scheduler.listen(function(event)
-    if event.kind == C.LS_NOTICE then return reading.health:note(event) end
-    if event.kind == C.LS_BATCH then
-      local batch = ffi.cast("ls_batch *", event.pointer)
-      C.ls_source_taken(batch)
-      if problem then return C.ls_batch_settle(batch) end
-      problem = collect(batch)
-    end
-    if problem or event.kind == C.LS_CAUGHT_UP then reading.stop() end
-    closed = event.kind == C.LS_CLOSED
-    changed:notify()
-  end)
-  local id = math.random(2 ^ 24, 2 ^ 31) -- no earlier reader's, whose position it would take over
-  reading = endpoint.connector.start(endpoint, id, port, function(report) problem = report end)
-  while not closed do
-    scheduler.await(changed)
-  end
-  scheduler.close(port)
+  local problem = read.batches(endpoint, collector(endpoint, list))
   if problem then script.fail("ls.read: %s", problem) end
 end
 

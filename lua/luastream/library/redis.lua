@@ -14,6 +14,8 @@ local EXCLUSIVE =
 local Redis = {}
 Redis.__index = Redis
 
+function Redis.__tostring() return "<redis>" end
+
 ---@param address string
 ---@param options? table
 ---@return luastream.Redis
