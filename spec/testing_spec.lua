@@ -188,13 +188,10 @@ describe("the examples, in a test run", function()
       local function checksum(id)
         return tonumber(box:output(("echo %d | cksum"):format(id)):match "%d+")
       end
-      assert.same(
-        {
-          { "account of steady", 75, 10, checksum(1) },
-          { "account of flaky", 75, 20, checksum(2) },
-        },
-        enriched
-      )
+      assert.same({
+        { "account of steady", 75, 10, checksum(1) },
+        { "account of flaky", 75, 20, checksum(2) },
+      }, enriched)
       assert.same(
         { [3] = "GET http://s/customers/gone: status 503", [4] = "the service has no score for it" },
         failed

@@ -15,21 +15,28 @@ typedef struct {
   EditLine *line;
   History *history;
   lua_State *reader;
+  bool is_cancelled;
 } editor;
 
 static editor *editor_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 
-static lua_State *reader_of(EditLine *line) {
+static editor *owner_of(EditLine *line) {
   editor *self;
   el_get(line, EL_CLIENTDATA, &self);
-  return self->reader;
+  return self;
 }
 
-static const char *prompt(EditLine *line) { return lua_tostring(reader_of(line), PROMPT); }
+static const char *prompt(EditLine *line) { return lua_tostring(owner_of(line)->reader, PROMPT); }
+
+static unsigned char cancel(EditLine *line, int key) {
+  (void)key;
+  owner_of(line)->is_cancelled = true;
+  return CC_EOF;
+}
 
 static unsigned char complete(EditLine *line, int key) {
   (void)key;
-  lua_State *L = reader_of(line);
+  lua_State *L = owner_of(line)->reader;
   const LineInfo *typed = el_line(line);
   int top = lua_gettop(L);
   unsigned char outcome = CC_ERROR;
@@ -47,14 +54,15 @@ static unsigned char complete(EditLine *line, int key) {
   return outcome;
 }
 
-/* read(prompt, complete): a line with its end, false after a signal, or nil at the end of input.
+/* read(prompt, complete): a line with its end, false after Ctrl-C, or nil at the end of input.
  * `complete` gets the text before the cursor, and returns text to insert, or else text to show. */
 static int read_line(lua_State *L) {
   editor *self = editor_of(L);
   self->reader = L;
+  self->is_cancelled = false;
   int count;
   const char *text = el_gets(self->line, &count);
-  if (count < 0 && errno == EINTR) {
+  if (self->is_cancelled || (count < 0 && errno == EINTR)) {
     lua_pushboolean(L, false);
   } else {
     lua_pushstring(L, text);
@@ -126,6 +134,11 @@ int ls_open_editor(lua_State *L) {
   el_set(self->line, EL_HIST, history, self->history);
   el_set(self->line, EL_ADDFN, "complete", "Complete the name at the cursor", complete);
   el_set(self->line, EL_BIND, "^I", "complete", NULL);
+  /* While a line is edited, Ctrl-C is a key: libedit misses a signal that comes between its reads.
+   */
+  el_set(self->line, EL_SETTY, "-d", "-intr", NULL);
+  el_set(self->line, EL_ADDFN, "cancel", "Drop the entry", cancel);
+  el_set(self->line, EL_BIND, "^C", "cancel", NULL);
   el_set(self->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
   el_set(self->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
   el_set(self->line, EL_BIND, "\033[3~", "ed-delete-next-char", NULL);

@@ -110,6 +110,7 @@ describe("the REPL on a terminal", function()
       ["a sleep"] = 'begin() ls.sleep "1h"',
       ["a step in a loop"] = "docs:map(function() begin() while true do end end):retry()",
       ["steps that sleep"] = 'docs:map(function() begin() return ls.sleep "1h" end, { concurrency = 2 })',
+      ["an endless read"] = 'ls.read(begin() or "/dev/urandom", { format = "text" })',
       ["a held message"] = "docs:hold_until(function() begin() return ls.now() + 3600 end)",
       ["an HTTP call"] = "begin() ls.http.get(url, { timeout = 3600 })",
       ["a step's HTTP call"] = "docs:map(function() begin() return ls.http.get(url, { timeout = 3600 }) end)",

@@ -88,6 +88,7 @@ t, ls.drop, ls.tombstone, ls.cache "memory:", { ls.from { 1 } }]]
     assert.matches('^"x+%.%.%. %(9999602 bytes more%)\n$', printed '("x"):rep(1e7)')
     for _, huge in ipairs {
       "t = {} for i = 1, 1e6 do t[i] = { i } end",
+      "t, s = {}, ('x'):rep(1e6) for i = 1, 1e4 do t[i] = { s } end",
       "t = {} for _ = 1, 100 do t = { t, t } end",
       "t = {} for _ = 1, 1e5 do t = { t } end",
     } do

@@ -6,7 +6,7 @@ Terminal.__index = Terminal
 function Terminal:bytes() return (self.process:output() or ""):gsub("\r+\n", "\n") end
 
 --- The same without colours, moves to a column, and the clearing of a line that comes before a log entry.
-function Terminal:text() return (self:bytes():gsub("\r\27%[K", ""):gsub("\27%[[%d;]*[mG]", "")) end
+function Terminal:text() return (self:bytes():gsub("\r\27%[K", ""):gsub("\r?\27%[[%d;]*[mG]", "")) end
 
 --- Waits for a pattern in what has come since the last keys, and returns all of that.
 function Terminal:await(pattern)

@@ -168,7 +168,7 @@ return function(words)
     return 0
   end
   log.use_format(request.log_format)
-  if request.command == "repl" then return require "luastream.repl"(request.arguments) end
+  if request.command == "repl" then return require "luastream.cli.repl"(request.arguments) end
   return scheduler.run(function()
     if request.command == "top" then return require "luastream.cli.top"(unpack(request.http)) end
     return run(request)

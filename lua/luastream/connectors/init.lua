@@ -1,4 +1,5 @@
 --- Chooses the connector for an address, and checks a plan's connectors together.
+local C = require("luastream.core").C
 local address_of = require "luastream.connectors.address"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
@@ -82,14 +83,16 @@ function connectors.source(owner, address, given)
   return connector.declare(owner, place, options)
 end
 
---- A source to look at what is there now. It joins no group, which would rebalance it.
+--- A source to look at what is there now or, from its end, at what comes. It joins no group, which
+--- would rebalance that.
 ---@param owner string
 ---@param address string
 ---@param given any
 ---@return luastream.Endpoint
 function connectors.peeking_source(owner, address, given)
   local connector, place, options = choose(owner, "source", address, given)
-  options.group = nil
+  local starts_at_end = options.start == "latest" or options.start == C.LS_LATEST
+  options.group, options.until_end = nil, not starts_at_end
   local endpoint = connector.declare(owner, place, options)
   endpoint.peeks = true
   return endpoint

@@ -11,6 +11,10 @@ local tally = { PREFIX = "luastream." }
 --- A state has to do with one job at a time.
 local counters, counters_job = {}, nil
 
+--- Makes the counters of a job this state's own.
+---@param job any
+function tally.adopt(job) own_job = job end
+
 ---@param name luastream.Tally
 ---@param job? any by default, this worker's
 ---@return any counter

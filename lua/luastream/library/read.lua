@@ -17,7 +17,7 @@ local C = core.C
 local read = { TIME_IS_UP = "the time is up" }
 
 ---@type table<fun(reason: string), true> what stops each source that is being read
-local in_progress = {}
+local in_progress = setmetatable({}, { __mode = "k" })
 
 --- Takes over a batch and calls `each` on its records, up to the first that cannot be decoded.
 ---@param batch luastream.Batch
@@ -100,7 +100,7 @@ function read.batches(endpoint, take, seconds)
   return reason
 end
 
---- Stops every `read.batches`.
+--- Stops all that is being read.
 ---@param reason string
 function read.cancel(reason)
   for stop in pairs(in_progress) do
@@ -135,12 +135,15 @@ local function read_files(endpoint, list)
     environment.depend_on(path)
   end
   local reader, problem = ffi.gc(file_source.reader(endpoint, nil), C.ls_reader_free), nil
+  local function stop(reason) problem = reason end
+  in_progress[stop] = true
   while not problem do
     local batch = C.ls_reader_next(reader)
     if batch == nil then break end
     problem = collect(batch)
     scheduler.make_way()
   end
+  in_progress[stop] = nil
   C.ls_reader_free(ffi.gc(reader, nil))
   if problem then script.fail("ls.read: %s", problem) end
 end

@@ -49,11 +49,10 @@ end
 function entry.compile(text)
   local expression, as_expression = loadstring("return " .. text, "=prompt")
   local statements, problem = loadstring(text, "=prompt")
-  if not expression and not statements then
+  if problem and as_expression then
     local is_unfinished = (problem .. "\n" .. as_expression .. "\n"):find "'<eof>'\n" ~= nil
-    return nil,
-      text:find "^%s*[%a_][%w_]*%s*[-+*/<>~%%^]" and as_expression or problem,
-      is_unfinished
+    local is_no_statement = not text:find "^[%a_]" or problem:find "'=' expected"
+    return nil, is_no_statement and as_expression or problem, is_unfinished
   end
   local made = {
     text = text,

@@ -1,20 +1,18 @@
---- `luastream repl`. It runs on the process's first thread, which gets the terminal's signals, with a
---- job of its own.
+--- The loop of `luastream repl`.
+local C = require("luastream.core").C
 local Prompt = require "luastream.repl.prompt"
 local caches = require "luastream.repl.caches"
 local chain = require "luastream.repl.chain"
 local commands = require "luastream.repl.commands"
 local complete = require "luastream.repl.complete"
-local core = require "luastream.core"
-local interrupt = require "luastream.repl.interrupt"
 local environment = require "luastream.engine.environment"
+local interrupt = require "luastream.repl.interrupt"
 local log = require "luastream.library.log"
 local open_input = require "luastream.repl.input"
 local scheduler = require "luastream.engine.scheduler"
 local screen = require "luastream.repl.screen"
 local script = require "luastream.script"
-
-local C = core.C
+local settings = require "luastream.settings"
 
 local LONGEST_ERROR = 4000
 
@@ -28,6 +26,7 @@ local function prepare_state()
   local ls = require "luastream"
   ls.http = ls.http -- it loads on first use, and completion should know it
   math.randomseed(C.ls_now())
+  settings.begin()
   chain.take_over()
   caches.guard()
   screen.guard_log()
@@ -38,13 +37,11 @@ end
 ---@return boolean ok
 local function attempt(body, ...)
   interrupt.clear()
-  local ok, trapped = xpcall(body, script.trap, ...)
-  if not ok then
-    local text, where = script.untrap(trapped)
-    if where and not text:find "^[^\n]-:%d+: " then text = where .. ": " .. text end
-    log.report(interrupt.is_pending() and interrupt.REASON or text:sub(1, LONGEST_ERROR))
+  local _, problem = script.try(body, ...)
+  if problem then
+    log.report(interrupt.is_pending() and interrupt.REASON or problem:sub(1, LONGEST_ERROR))
   end
-  return ok
+  return not problem
 end
 
 --- Reads lines until they make a command or whole Lua.
@@ -79,31 +76,24 @@ local function converse(address)
   )
   if address and not attempt(prompt.sample, prompt, address) then return 2 end
   if input.is_terminal then screen.note ".help lists the commands" end
-  while not prompt.is_over do
-    if interrupt.is_pending() and not input.is_terminal then return 1 end
+  repeat
     interrupt.clear()
     local text = read_entry(input, prompt)
-    if not text then break end
-    if text ~= "" then
+    if text and text ~= "" then
       input.remember(text)
-      if not attempt(obey, prompt, text) and not input.is_terminal then status = 1 end
+      if not attempt(obey, prompt, text) then status = 1 end
     end
-  end
-  return status
+    if interrupt.is_pending() and not input.is_terminal then return 1 end
+  until not text or prompt.is_over
+  return input.is_terminal and 0 or status
 end
 
----@param words string[]
+---@param address string?
 ---@return integer status
-return function(words)
-  if words[2] or (words[1] or ""):find "^%-." then
-    log.report "usage: luastream repl [ADDRESS]"
-    return 2
-  end
-  core.context.job, core.context.parent = C.ls_job_new(), scheduler.listen(function() end)
+return function(address)
   prepare_state()
   interrupt.catch()
-  local status = scheduler.run(function() return converse(words[1]) end)
+  local status = scheduler.run(function() return converse(address) end)
   interrupt.release()
-  C.ls_job_free(core.context.job)
   return status
 end

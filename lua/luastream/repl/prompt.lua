@@ -106,7 +106,7 @@ function Prompt:evaluate(entry, goes_on)
     error("there is no sample yet; take one with .sample ADDRESS", 0)
   end
   local results, variable = self.workspace:run(entry), nil
-  local value = results[1]
+  local value = results.n == 1 and results[1]
   if results.n == 0 then
     variable = self:stream_variable(entry)
     value = variable and self.workspace.variables[variable]

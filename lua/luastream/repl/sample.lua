@@ -53,9 +53,6 @@ function Sample.take(address, options)
     script.fail "stdin is the REPL's own input; sample a file, or <(COMMAND)"
   end
   local endpoint = connectors.peeking_source("ls.from", address, options)
-  -- At the end of a source there is nothing yet, so that one is waited for.
-  endpoint.options.until_end = endpoint.options.start ~= C.LS_LATEST
-    and endpoint.options.start ~= "latest"
   endpoint.connector.check(endpoint, nil, { inputs = {} })
   local batch = ffi.gc(C.ls_batch_new(nil, 0), C.ls_batch_settle)
   local self = setmetatable({ endpoint = endpoint, batch = batch }, Sample)

@@ -19,7 +19,7 @@ end
 ---@return string
 local function mask_address(scheme, rest)
   local is_url = scheme:lower():find "^https?$"
-  rest = rest:gsub("^[^?]*@", MASK .. "@"):gsub("([?&][^=&]*=)[^&]+", function(name)
+  rest = rest:gsub("^.*@", MASK .. "@"):gsub("([?&][^=&]*=)[^&]+", function(name)
     if is_url or is_secret(name) then return name .. MASK end
   end)
   return scheme .. "://" .. rest

@@ -12,8 +12,9 @@ local codec = require "luastream.json.codec"
 local tree = {}
 
 local MOST_BYTES, MOST_ITEMS, MOST_DEPTH = 2 ^ 20, 1000, 32
---- Tables that are not JSON may share their parts, and so unfold without end.
-local MOST_TABLES = 200
+--- Tables may share their parts, and so unfold without end. Only this many are walked, and this much
+--- JSON parsed.
+local MOST_TABLES, MOST_BYTES_IN_ALL = 200, 2 ^ 24
 
 ---@param json string
 ---@param at integer
@@ -94,7 +95,7 @@ local function name_of(value)
 end
 
 ---@param value any
----@param walk { above: table<table, true>, tables: integer }
+---@param walk { above: table<table, true>, tables: integer, bytes: integer }
 ---@param depth integer
 ---@return luastream.Tree
 local function grow(value, walk, depth)
@@ -104,6 +105,7 @@ local function grow(value, walk, depth)
     value = { status = value.status, headers = value.headers, body = value.body }
   end
   local json = codec.encode(value, type(value) == "table" and MOST_BYTES or nil)
+  walk.bytes = walk.bytes + #(json or "")
   if json then return (assert(parse(json, 1))) end
   if type(value) ~= "table" then return { text = tostring(value), role = "word" } end
 
@@ -113,19 +115,20 @@ local function grow(value, walk, depth)
   end
   local keys, count, is_list = keys_of(value)
   local node = { text = is_list and "[" or "{", items = {}, keys = not is_list and {} or nil }
-  walk.above[value], node.left_out = true, count > #keys and count - #keys or nil
+  walk.above[value] = true
   for i, key in ipairs(keys) do
+    if walk.bytes > MOST_BYTES_IN_ALL then break end
     if node.keys then
       node.keys[i] = type(key) == "string" and codec.encode(key) or tostring(key)
     end
     node.items[i] = grow(rawget(value, key), walk, depth + 1)
   end
-  walk.above[value] = nil
+  walk.above[value], node.left_out = nil, count > #node.items and count - #node.items or nil
   return node
 end
 
 ---@param value any
 ---@return luastream.Tree
-function tree.of(value) return grow(value, { above = {}, tables = 0 }, 0) end
+function tree.of(value) return grow(value, { above = {}, tables = 0, bytes = 0 }, 0) end
 
 return tree
