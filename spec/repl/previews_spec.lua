@@ -47,6 +47,16 @@ describe("the REPL's previews", function()
     end
   )
 
+  it(
+    "let a step reject one part of a batch",
+    function()
+      assert.matches(
+        '^%[{"n": 2}]\n.*rejected in line 1:\n  odd\n.*2 in, 1 out, 1 failed',
+        previewed 'docs:batch({ count = 2 }):map(function(list, msg) msg.parts[1]:reject "odd" return { list[2] } end)'
+      )
+    end
+  )
+
   it("go on from a line that begins with a colon, and back with .undo", function()
     local first = ":filter(function(doc) return doc.n == 2 end)\n"
     assert.equal(

@@ -70,6 +70,14 @@ docs:filter(function(n) return n > 999 end)
       :take(1)
       .undo
       :map(function(n) return n * 10 end)]],
+    ["a variable that a branch has left alone"] = [[
+      factor = 10
+      if not factor then factor = 1 end
+      docs:map(function(doc) return doc.n * factor end)]],
+    ["a function that adds steps, and another name for the source"] = [[
+      function scaled(stream) return stream:map(function(doc) return doc.n * 10 end) end
+      s = docs
+      scaled(s)]],
     ["a pasted script, with its own sink"] = [[
       local ls = require "luastream"
       ls.from({ 10, 20 })
@@ -92,6 +100,7 @@ docs:filter(function(n) return n > 999 end)
     ["docs:take(1)\n.save none/p.lua"] = "cannot write the script: none/p.lua: No such file",
     [".save p.lua"] = "there is no chain yet",
     ["docs:map(function(row) return doc.n end)\n.save p.lua"] = "a script has no sample, but this looks into `doc`",
+    ["docs:take(docs[1].n)\n.save p.lua"] = "looks into `docs`:\n  docs:take",
     ["n = #docs\ndocs:take(n)\n.save p.lua"] = "looks into `docs`:\n  n = #docs",
   } do
     it(("refuses with %q"):format(complaint), function()

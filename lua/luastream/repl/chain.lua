@@ -92,28 +92,30 @@ end
 ---@return boolean
 function chain.is_list(stream) return getmetatable(stream) ~= Chain end
 
+--- `ls.from` at the prompt.
+---@param address any
+---@param options? table
+function chain.from(address, options)
+  if getmetatable(address) == Chain then script.fail "ls.from: this is a stream already" end
+  return add("from", {}, address, options)
+end
+
+--- `ls.merge` at the prompt.
+function chain.merge(...)
+  local inputs = {}
+  for i = 1, select("#", ...) do
+    inputs[i] = calls[select(i, ...)] or script.fail("ls.merge: argument %d must be a stream", i)
+  end
+  return add("merge", inputs)
+end
+
 --- Lets a list stand for the stream of an address too.
 ---@param list any[]
 ---@param address string
 ---@return any[] list
 function chain.adopt(list, address)
-  calls[list] = calls[add("from", {}, address)]
+  calls[list] = calls[chain.from(address)]
   return setmetatable(list, { __index = Chain.__index })
-end
-
---- Has `ls.from` and `ls.merge` start chains.
-function chain.take_over()
-  function ls.from(address, options)
-    if getmetatable(address) == Chain then script.fail "ls.from: this is a stream already" end
-    return add("from", {}, address, options)
-  end
-  function ls.merge(...)
-    local inputs = {}
-    for i = 1, select("#", ...) do
-      inputs[i] = calls[select(i, ...)] or script.fail("ls.merge: argument %d must be a stream", i)
-    end
-    return add("merge", inputs)
-  end
 end
 
 return chain

@@ -29,7 +29,7 @@ local function write_script(prompt, path, may_replace)
   if not may_replace and files.status(path).type ~= C.LS_MISSING then
     error(("%s exists; .save! %s replaces it"):format(path, path), 0)
   end
-  local file, problem = io.open(path, may_replace and "w" or "wx")
+  local file, problem = io.open(path, may_replace and "w" or "wx" --[[@as any]])
   if file then
     file:write(text)
     problem = select(2, file:close())

@@ -1,7 +1,7 @@
 --- What was typed at one prompt: its code, and the variables that this uses.
 local bytecode = require "luastream.fusion.bytecode"
 
----@class luastream.Entry
+---@class luastream.Typed
 ---@field text string
 ---@field chunk function
 ---@field reads table<string, true> as it runs
@@ -11,7 +11,8 @@ local bytecode = require "luastream.fusion.bytecode"
 ---@field is_sample boolean? it stands for the taking of one
 --- Once it has run:
 ---@field changes table<string, true>
----@field replaced table<string, any> what those that it assigned held before
+---@field makes_stream boolean?
+---@field replaced table<string, any> the streams that those which it assigned held before
 ---@field position integer
 
 local entry = {}
@@ -19,7 +20,7 @@ local entry = {}
 --- Under these names, an entry's code finds the functions that the REPL adds to it.
 entry.KEEP_LOCALS, entry.RESULTS = "__keep_locals", "__results"
 
----@param made luastream.Entry
+---@param made luastream.Typed
 ---@param fn function
 ---@param reads table<string, true>
 local function note_globals(made, fn, reads)
@@ -43,7 +44,7 @@ end
 
 --- Returns nil and the reason if the text is neither an expression nor statements.
 ---@param text string
----@return luastream.Entry?
+---@return luastream.Typed?
 ---@return string? problem
 ---@return boolean? is_unfinished more lines may mend it
 function entry.compile(text)
@@ -61,7 +62,7 @@ function entry.compile(text)
     assigns = {},
     looks_into = {},
   }
-  note_globals(made, expression or statements, made.reads)
+  note_globals(made, assert(expression or statements), made.reads)
   -- Neither ends in a tail call, which would take the prompt's line out of errors.
   local wrapped = expression and ("return %s(%s\n)"):format(entry.RESULTS, text)
     or ("%s\ndo %s() end"):format(text, entry.KEEP_LOCALS)

@@ -27,7 +27,7 @@ local function prepare_state()
   ls.http = ls.http -- it loads on first use, and completion should know it
   math.randomseed(C.ls_now())
   settings.begin()
-  chain.take_over()
+  ls.from, ls.merge = chain.from, chain.merge
   caches.guard()
   screen.guard_log()
 end

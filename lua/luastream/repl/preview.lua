@@ -11,6 +11,7 @@ local core = require "luastream.core"
 local interrupt = require "luastream.repl.interrupt"
 local plan = require "luastream.plan"
 local set = require "luastream.set"
+local settings = require "luastream.settings"
 local steps = require "luastream.steps"
 local stream = require "luastream.plan.stream"
 
@@ -148,7 +149,14 @@ local function run_plan()
     job:abort(interrupt.REASON)
   end
   C.ls_job_set_budget(core.context.job, 2 ^ 50)
-  return job:run { nodes = plan.nodes, stages = compile(plan.nodes), pools = {} }
+  return job:run {
+    source = "",
+    nodes = plan.nodes,
+    stages = compile(plan.nodes),
+    settings = settings,
+    connections = {},
+    pools = {},
+  }
 end
 
 --- Raises if a source cannot be sampled, or the run is stopped.

@@ -28,7 +28,7 @@ function Prompt.new() return setmetatable({ workspace = Workspace.new() }, Promp
 
 --- What a script has in place of the sample. It reads an address with a secret from the environment.
 ---@param address string
----@return luastream.Entry
+---@return luastream.Typed
 local function sample_entry(address)
   local literal = secrets.are_in(address) and 'ls.env "SOURCE"' or ("%q"):format(address)
   local entry = assert(entries.compile(("docs = ls.from(%s)"):format(literal)))
@@ -39,7 +39,7 @@ end
 --- Samples a source, for `doc`, `docs`, `msg` and `msgs`.
 ---@param address string
 function Prompt:sample(address)
-  Sample.of(address, nil, true)
+  Sample.forget_all()
   local docs, msgs = chain.adopt(codec.mark_list {}, address), codec.mark_list {}
   local outcome = preview(assert(chain.call_of(docs)))
   for i, result in ipairs(outcome.results) do
@@ -60,7 +60,7 @@ function Prompt:preview()
 end
 
 ---@private
----@param results any[]
+---@param results table with their number as `n`
 function Prompt:show(results)
   local function show(most_lines)
     for i = 1, results.n do
@@ -73,22 +73,23 @@ end
 
 --- As `entry.compile`. Text that begins with a colon goes on from the current chain, or from `docs`.
 ---@param text string
----@return luastream.Entry?, string?, boolean?
+---@return luastream.Typed?, string?, boolean?
 function Prompt:compile(text)
   local current = self.current
   if not text:find "^:%a" then return entries.compile(text) end
   if not current and not self.address then
     return nil, "there is no stream yet; start one with ls.from(...)"
   end
-  local start = not current and "docs"
-    or current.variable and ("%s = %s"):format(current.variable, current.variable)
-    or current.entry.text
+  local variable = current and current.variable
+  local start = variable and ("%s = %s"):format(variable, variable)
+    or current and current.entry.text
+    or "docs"
   return entries.compile(start .. (start:find "^[%w_ =]+$" and "" or "\n  ") .. text)
 end
 
 --- The variable that an entry has assigned a stream to, if there is just one.
 ---@private
----@param entry luastream.Entry
+---@param entry luastream.Typed
 ---@return string?
 function Prompt:stream_variable(entry)
   local names = {}
@@ -99,7 +100,7 @@ function Prompt:stream_variable(entry)
 end
 
 --- Runs an entry, and prints its values or previews its stream.
----@param entry luastream.Entry
+---@param entry luastream.Typed
 ---@param goes_on boolean it was typed as more steps for the current chain
 function Prompt:evaluate(entry, goes_on)
   if entry.reads.docs and not entry.looks_into.docs and self.workspace.variables.docs == nil then
@@ -112,6 +113,7 @@ function Prompt:evaluate(entry, goes_on)
     value = variable and self.workspace.variables[variable]
   end
   local call = chain.call_of(value)
+  entry.makes_stream = call ~= nil
   if not call or chain.is_list(value) then return results.n > 0 and self:show(results) end
   self.current = { entry = entry, call = call, variable = variable, previous = self.current }
   if goes_on or not variable then self:preview() end

@@ -66,9 +66,9 @@ end
 
 ---@param list any[]
 ---@param limits luastream.Limits
----@return fun(): integer, any
+---@return any[]
 local function first(list, limits)
-  return ipairs(table.move(list, 1, math.min(#list, limits.messages or #list), 1, {}))
+  return table.move(list, 1, math.min(#list, limits.messages or #list), 1, {})
 end
 
 ---@param sample luastream.Sample
@@ -82,7 +82,7 @@ end
 ---@param preview luastream.Preview
 function report.sample(preview)
   local sample = preview.samples[1]
-  for _, failure in first(preview.failures, report.BRIEF) do
+  for _, failure in ipairs(first(preview.failures, report.BRIEF)) do
     show_failure(failure, report.BRIEF)
   end
   explain_shortage(sample)
@@ -100,18 +100,18 @@ end
 function report.preview(preview, limits)
   local counts = { preview.count_in .. " in", preview.count_out .. " out" }
   local most = math.max(#preview.results, #preview.failures)
-  for _, result in first(preview.results, limits) do
+  for _, result in ipairs(first(preview.results, limits)) do
     show_result(result, limits)
   end
   for name, channel in pairs(preview.channels.by_name) do
-    for _, sent in first(channel.messages, limits) do
+    for _, sent in ipairs(first(channel.messages, limits)) do
       screen.note("would go to %s:", name)
       screen.write(layout.text(tree.of(Channels.doc_of(sent)), limits.lines))
     end
     counts[#counts + 1], most =
       ("%d for %s"):format(#channel.messages, name), math.max(most, #channel.messages)
   end
-  for _, failure in first(preview.failures, limits) do
+  for _, failure in ipairs(first(preview.failures, limits)) do
     show_failure(failure, limits)
   end
   for _, sample in ipairs(preview.samples) do

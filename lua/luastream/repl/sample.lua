@@ -24,7 +24,7 @@ local MOST_BYTES, FULL = 2 ^ 24, "the sample is full"
 local unheard = scheduler.listen(function() end)
 
 --- Keeps the first records of a batch, and takes it over. No source may count them as delivered.
----@private
+---@package
 ---@param batch luastream.Batch
 ---@return string? reason to stop
 function Sample:add(batch)
@@ -93,17 +93,17 @@ end
 ---@type table<string, luastream.Sample> by address and options
 local taken = {}
 
---- As `take`, but each source is read only once, unless `afresh`.
+--- As `take`, but each source is read only once.
 ---@param address string
 ---@param options? table
----@param afresh? boolean
 ---@return luastream.Sample
-function Sample.of(address, options, afresh)
+function Sample.of(address, options)
   local name = address .. (options and codec.encode(options) or "")
-  if afresh or not taken[name] or taken[name].batch.count == 0 then
-    taken[name] = Sample.take(address, options)
-  end
+  taken[name] = taken[name] or Sample.take(address, options)
   return taken[name]
 end
+
+--- Has every source read again when it is next needed.
+function Sample.forget_all() taken = {} end
 
 return Sample

@@ -1,90 +1,97 @@
 --- Makes a script of a chain, from the text of its entry and of those that it depends on.
+local set = require "luastream.set"
 local steps = require "luastream.steps"
 
 --- The stream that was made last.
 ---@class luastream.Current
----@field entry luastream.Entry
+---@field entry luastream.Typed
 ---@field call luastream.Call
 ---@field variable string? that the entry assigned it to
 ---@field previous luastream.Current? the one before, or the one that it goes on from
 
+local LIST_USES = { "#%s*docs", "docs%s*%[", "pairs%s*%(%s*docs", "from%s*%(%s*docs" }
+
 --- Raises unless an entry uses the sample only as a stream, which is what a script can give it.
----@param user luastream.Entry
+---@param user luastream.Typed
 ---@param name string
 local function check_use_of_sample(user, name)
-  if name == "docs" and (not user.looks_into.docs or user.text:find "ls%.merge") then return end
+  local passes_it_on = user.makes_stream
+  for _, pattern in ipairs(LIST_USES) do
+    passes_it_on = passes_it_on and not user.text:find(pattern)
+  end
+  if name == "docs" and (passes_it_on or not user.looks_into.docs) then return end
   error(("a script has no sample, but this looks into `%s`:\n  %s"):format(name, user.text), 0)
 end
 
+--- The names that a definition begins with, and its text without `local`.
+---@param entry luastream.Typed
+---@return string[] names
+---@return string text
+local function head_of(entry)
+  local text, names = entry.text:gsub("^local%s+", ""), {}
+  local head = text:match "^function%s+([%w_]+)%s*%(" or text:match "^([%w_,%s]+)=[^=]"
+  if not head or head:find "[%w_]%s+[%w_]" then return names, entry.text end
+  for name in head:gmatch "[%w_]+" do
+    names[#names + 1] = name
+  end
+  return names, text
+end
+
 --- The entries that gave a variable the value that it had before a position.
----@param entries luastream.Entry[]
+---@param entries luastream.Typed[]
 ---@param name string
 ---@param time integer
----@return luastream.Entry[]
+---@return luastream.Typed[]
 local function makers_of(entries, name, time)
   local makers = {}
   for position = time - 1, 1, -1 do
     local entry = entries[position]
     if entry.is_sample and entry.assigns[name] then return { entry } end
     makers[#makers + 1] = entry.changes[name] and entry or nil
-    if entry.assigns[name] then break end
+    -- An assignment further inside an entry may not have happened.
+    if entry.changes[name] and set(table.concat((head_of(entry)), " "))[name] then break end
   end
   return makers
 end
 
 --- The entries that make a chain, in order.
----@param entries luastream.Entry[]
----@param last luastream.Entry
----@return luastream.Entry[]
+---@param entries luastream.Typed[]
+---@param last luastream.Typed
+---@return luastream.Typed[]
 local function dependencies(entries, last)
-  local needed, visited, include = {}, {}, nil
-  local function need(name, time, user)
-    for _, maker in ipairs(makers_of(entries, name, time)) do
-      if maker.is_sample then check_use_of_sample(user, name) end
-      include(maker, time)
-    end
-  end
-  -- A function may be called where it is made, where it is used, or once data flows.
-  function include(entry, time)
+  local needed, visited, at_the_end = {}, {}, #entries + 1
+  local function include(entry, time)
     if not visited[entry] then
       needed[#needed + 1], visited[entry] = entry, {}
     end
     if visited[entry][time] then return end
     visited[entry][time] = true
-    for name in pairs(entry.reads) do
-      need(name, entry.position, entry)
-    end
-    for name in pairs(entry.reads_later) do
-      for _, moment in ipairs { entry.position, time, #entries + 1 } do
-        need(name, moment, entry)
+    local function need(name, moment)
+      for _, maker in ipairs(makers_of(entries, name, moment)) do
+        if maker.is_sample then check_use_of_sample(entry, name) end
+        include(maker, moment)
       end
     end
+    for name in pairs(entry.reads) do
+      need(name, entry.position)
+    end
+    -- A function may be called where it is made, where it is used, or once data flows.
+    for name in pairs(entry.reads_later) do
+      need(name, entry.position)
+      need(name, time)
+      need(name, at_the_end)
+    end
+    if entry == last then need("ls", at_the_end) end -- for its settings
   end
-  include(last, #entries + 1)
-  need("ls", #entries + 1, last)
+  include(last, at_the_end)
   table.sort(needed, function(a, b) return a.position < b.position end)
   return needed
 end
 
---- The names that a definition begins with, and its text without `local`.
----@param entry luastream.Entry
----@return string[] names
----@return string text
-local function head_of(entry)
-  local text = entry.text:gsub("^local%s+", "")
-  local names, head = {}, text:match "^function%s+([%w_]+)%s*%(" or text:match "^([%w_,%s]+)=[^=]"
-  for name in
-    (head and (head .. ","):gsub("%s*[%w_]+%s*,", "") == "" and head or ""):gmatch "[%w_]+"
-  do
-    names[#names + 1] = name
-  end
-  return names, names[1] and text or entry.text
-end
-
 --- At the prompt a name is one variable, however often it is declared. So in the script, it is
 --- declared once: where it is defined if nothing has used it before, else at the top.
----@param needed luastream.Entry[]
----@param last luastream.Entry
+---@param needed luastream.Typed[]
+---@param last luastream.Typed
 ---@param ending string what follows the text of `last`
 ---@return string[] statements
 local function statements_of(needed, last, ending)
@@ -122,7 +129,7 @@ local function has_end(call)
 end
 
 --- Raises if the chain needs what only the prompt has.
----@param entries luastream.Entry[]
+---@param entries luastream.Typed[]
 ---@param current luastream.Current
 ---@return string script
 return function(entries, current)

@@ -76,7 +76,7 @@ function screen.note(format, ...) screen.write(screen.paint("note", "-- " .. for
 --- Has all that goes to stderr made printable too.
 function screen.guard_log()
   local write = log.write
-  function log.write(text) write(screen.printable(text)) end
+  rawset(log, "write", function(text) write(screen.printable(text)) end)
 end
 
 return screen

@@ -1,16 +1,18 @@
 --- The variables of the prompt, and the entries that have made them what they are.
 local Redis = require "luastream.library.redis"
+local chain = require "luastream.repl.chain"
 local entries = require "luastream.repl.entry"
 
 ---@class luastream.Workspace
 ---@field variables table<string, any>
----@field entries luastream.Entry[] those that have run
----@field private running luastream.Entry
+---@field entries luastream.Typed[] those that have run
+---@field package running luastream.Typed
 local Workspace = {}
 Workspace.__index = Workspace
 
 ---@return luastream.Workspace
 function Workspace.new()
+  ---@type table<string, any>
   local given = setmetatable({ ls = require "luastream" }, { __index = _G })
   local self =
     setmetatable({ entries = {}, variables = setmetatable({}, { __index = given }) }, Workspace)
@@ -58,7 +60,7 @@ end
 
 --- The variables that an entry may come to, also through the functions and tables of earlier ones.
 ---@private
----@param entry luastream.Entry
+---@param entry luastream.Typed
 ---@param reached table<string, true>
 ---@return table<string, true> reached
 function Workspace:reach(entry, reached)
@@ -75,13 +77,13 @@ function Workspace:reach(entry, reached)
 end
 
 --- Notes an entry that has run, as one that changes what it assigns.
----@param entry luastream.Entry
+---@param entry luastream.Typed
 ---@param old table<string, any> the variables before it
 function Workspace:note(entry, old)
   entry.changes, entry.replaced, entry.position = {}, {}, #self.entries + 1
   self.entries[entry.position] = entry
   for name in pairs(entry.assigns) do
-    entry.changes[name], entry.replaced[name] = true, old[name]
+    entry.changes[name], entry.replaced[name] = true, chain.call_of(old[name]) and old[name]
   end
   if entry.text:find "^ls%.configure" then entry.changes.ls = true end
 end
@@ -89,8 +91,8 @@ end
 local function pack(...) return { n = select("#", ...), ... } end
 
 --- Runs an entry and returns its results. One that raises is not noted, since no script could have it.
----@param entry luastream.Entry
----@return any[] results with their number as `n`
+---@param entry luastream.Typed
+---@return table results with their number as `n`
 function Workspace:run(entry)
   local variables, old, copies = self.variables, {}, {}
   for name, value in pairs(variables) do
@@ -111,7 +113,7 @@ function Workspace:run(entry)
 end
 
 --- Takes back an entry's assignment to a variable.
----@param entry luastream.Entry
+---@param entry luastream.Typed
 ---@param name string
 function Workspace:revert(entry, name)
   self.variables[name], entry.assigns[name], entry.changes[name] = entry.replaced[name], nil, nil
