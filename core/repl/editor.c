@@ -132,12 +132,13 @@ int ls_open_editor(lua_State *L) {
   el_set(self->line, EL_SIGNAL, 1);
   el_set(self->line, EL_PROMPT, prompt);
   el_set(self->line, EL_HIST, history, self->history);
-  el_set(self->line, EL_ADDFN, "complete", "Complete the name at the cursor", complete);
+  /* el_set would leak its wide copies of these names. */
+  el_wset(self->line, EL_ADDFN, L"complete", L"Complete the name at the cursor", complete);
   el_set(self->line, EL_BIND, "^I", "complete", NULL);
   /* While a line is edited, Ctrl-C is a key: libedit misses a signal that comes between its reads.
    */
   el_set(self->line, EL_SETTY, "-d", "-intr", NULL);
-  el_set(self->line, EL_ADDFN, "cancel", "Drop the entry", cancel);
+  el_wset(self->line, EL_ADDFN, L"cancel", L"Drop the entry", cancel);
   el_set(self->line, EL_BIND, "^C", "cancel", NULL);
   el_set(self->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
   el_set(self->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
