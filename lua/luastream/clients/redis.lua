@@ -222,11 +222,10 @@ function Connection:abandon(report)
   self.changed:notify()
 end
 
---- Gives up, if any command waits.
+--- As `abandon`, if any command waits.
 ---@param reason string
 function Connection:cancel(reason)
-  if self.first <= self.last then self:give_up(reason) end
-  self.changed:notify()
+  if self.first <= self.last then self:abandon(reason) end
 end
 
 --- A connection that was merely closed, as idle ones are, is made again at once and quietly.
