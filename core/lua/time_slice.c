@@ -13,7 +13,9 @@ static _Thread_local double deadline;
 static void yield_if_due(lua_State *L, lua_Debug *frame) {
   if (L != sliced || ls_clock() < deadline || !lua_isyieldable(L)) return;
   lua_getinfo(L, "S", frame);
-  if (strncmp(frame->source, "=luastream", strlen("=luastream")) != 0) lua_yield(L, 0);
+  bool is_built_in = frame->linedefined < 0;
+  if (!is_built_in && strncmp(frame->source, "=luastream", strlen("=luastream")) != 0)
+    lua_yield(L, 0);
 }
 
 static int set_slice(lua_State *L) {
