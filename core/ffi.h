@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 typedef struct ls_cache ls_cache;
+typedef struct ls_change ls_change;
 typedef struct ls_csv_writer ls_csv_writer;
 typedef struct ls_http ls_http;
 typedef struct ls_job ls_job;
@@ -17,7 +18,9 @@ typedef struct ls_redis ls_redis;
 typedef struct ls_server ls_server;
 typedef struct ls_sink ls_sink;
 typedef struct ls_source ls_source;
+typedef struct ls_store ls_store;
 typedef struct ls_tracker ls_tracker;
+typedef struct ls_view ls_view;
 
 enum { LS_MAX_DEPTH = 512, LS_MAX_FIELDS = 64 };
 
@@ -192,6 +195,7 @@ struct ls_record {
   bool gathered; /* it is the list of its envelope's parts, which fail when it does */
   double line;
   double serial;  /* names the source message among those in flight */
+  uint64_t piece; /* which of the results of that one it is, by its places in flat_maps */
   uint32_t entry; /* tells apart what came of that one and then entered later guarded steps */
   const ls_envelope *envelope;
   const ls_record *origin;   /* as it entered the guarded steps; null if it is that still */
@@ -220,6 +224,8 @@ ls_batch *ls_batch_new(ls_job *job, uint32_t lane);
 ls_batch *ls_batch_derive(ls_batch *parent);
 /* The same, without the tickets that ls_batch_watch added. */
 ls_batch *ls_batch_derive_unwatched(ls_batch *parent);
+/* Keeps the records of `batch` readable, whatever its verdict, until the result is settled. */
+ls_batch *ls_batch_pin(ls_batch *batch);
 /* Adds an owner: the batch must now be settled or abandoned once more. */
 void ls_batch_share(ls_batch *batch);
 /* Makes `batch` hold the tickets of `other`, but none of its memory. */
@@ -233,6 +239,8 @@ void ls_batch_mix(ls_batch *batch);
 /* Moves the records and memory of `other`, which nothing else uses, to the end of `batch`, and
  * settles it. `batch` must hold its tickets already. */
 void ls_batch_absorb(ls_batch *batch, ls_batch *other);
+/* The lane of the source message that one of its records came of. */
+uint32_t ls_batch_lane_of(const ls_batch *batch, const ls_record *record);
 /* The bytes of the batch's records. */
 size_t ls_batch_length(const ls_batch *batch);
 /* The batch is delivered, dropped on purpose, or lives on in others. */
@@ -335,6 +343,8 @@ bool ls_cursor_has_more(ls_cursor *cursor);
 uint32_t ls_cursor_position(ls_cursor *cursor);
 /* Makes `record` the current one. Returns false if it is no readable value. */
 bool ls_cursor_visit(ls_cursor *cursor, const ls_record *record);
+/* Gives its results an envelope of their own, with this key; null for none. */
+void ls_cursor_rekey(ls_cursor *cursor, const char *key, uint32_t length);
 /* Each of these adds a result for the current record to `out`. */
 void ls_cursor_keep(ls_cursor *cursor);
 void ls_cursor_fail(ls_cursor *cursor, const ls_failure *failure);
@@ -420,6 +430,12 @@ void ls_source_insure(ls_batch *batch);
 /* Asks for LS_IDLE. Until then, what is abandoned of the lane comes back as LS_RETURNED, unless it
  * has been copied out of its source's batch. Returns false if no source has that lane. */
 bool ls_job_await_lane(ls_job *job, uint32_t lane);
+typedef struct {
+  uint32_t number;
+  bool is_busy; /* it has batches without a verdict */
+} ls_lane;
+/* Those of the sources that send to `port`. Returns how many there are, which may exceed `room`. */
+uint32_t ls_job_lanes(ls_job *job, const ls_port *port, ls_lane *lanes, uint32_t room);
 /* Asks for the end. Safe to repeat. */
 void ls_source_stop(ls_source *source);
 
@@ -470,6 +486,8 @@ enum { LS_LATEST = -1, LS_EARLIEST = -2 };
 typedef struct {
   const char **properties;
   const char **topics; /* ended by null */
+  ls_store *store;     /* keeps its positions, if it feeds `folds` */
+  const char *folds;   /* the names of their state, each ended by a newline */
   double start;        /* without a committed offset: epoch milliseconds, or one of the above */
   uint32_t max_message;
   uint32_t id;    /* a consumer without a group goes on where the job's last of this id ended */
@@ -498,6 +516,123 @@ ls_sink *ls_kafka_sink(ls_job *job, const ls_port *port, const char **properties
                        bool by_tries);
 /* Takes over a batch, and returns one in which what Kafka cannot take has failed. */
 ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes);
+
+/* ---- The store ------------------------------------------------------------------------------ */
+
+/* The process's one store of an absolute path, for any thread. Nothing is read or made yet. Without
+ * a folder it is a scratch store for one thread, which commits at once and leaves nothing behind. */
+ls_store *ls_store_open(const char *folder);
+/* The last to close it waits for its changes. */
+void ls_store_close(ls_store *store);
+bool ls_store_exists(ls_store *store);
+int ls_store_make_folder(ls_store *store);
+/* Makes this process its one writer, creating it. Returns null, or why not, to be freed. */
+char *ls_store_claim(ls_store *store);
+
+/* A change of a claimed store is committed whole or not at all, after all that were submitted before
+ * it. Its entries are written last. Times are epoch seconds, or infinite for none. */
+ls_change *ls_change_new(ls_store *store);
+/* Appends the healthy records, and creates the stream; `batch` may be null. The change's result is
+ * the location of the first. */
+void ls_change_append(ls_change *change, const char *stream, const ls_batch *batch);
+/* Removes a stream's blocks before a location, its records from one on, or the stream. Its readers
+ * must not be running for the last two, which take their positions back. */
+void ls_change_trim(ls_change *change, const char *stream, double before);
+void ls_change_cut(ls_change *change, const char *stream, double from);
+void ls_change_drop(ls_change *change, const char *stream);
+/* Removes a group's position in an input, with those of its folds. */
+void ls_change_forget(ls_change *change, const char *input, const char *group);
+/* Sets an entry. A null `value` removes it. */
+void ls_change_put(ls_change *change, const char *space, const char *key, uint32_t key_length,
+                   const char *value, uint32_t length, double expires, double due);
+/* Has the change's one entry set only if it has no value. The result is 1 if it was, else 0. */
+void ls_change_unless_there(ls_change *change);
+void ls_change_clear(ls_change *change, const char *space);
+/* LS_SETTLED brings it back, with the `value` 1 if it was committed. Free it then. */
+void ls_change_submit(ls_change *change, const ls_port *port);
+double ls_change_result(const ls_change *change);
+void ls_change_free(ls_change *change);
+
+/* What a view has found, valid until its next call. */
+typedef struct {
+  ls_slice name;      /* of a stream, space or input; an entry's key */
+  ls_slice value;     /* an entry's; a position's group */
+  double first, next; /* a stream's locations; `next` is also a position, or a count of entries */
+  double bytes;
+  double expires, due;
+} ls_found;
+
+/* Reads what is committed, on the caller's thread; nothing while there is no store. `port` may be
+ * null, or gets the store's notices. */
+ls_view *ls_view_new(ls_store *store, const ls_port *port);
+/* Why it has failed, or null. A view that has failed finds nothing. */
+const char *ls_view_problem(ls_view *view);
+void ls_view_free(ls_view *view);
+/* Adds about a batch of the records from the first location at or after `from`, and before `stop`.
+ * Returns the location after them. */
+double ls_view_read(ls_view *view, const char *stream, double from, double stop, ls_batch *batch);
+/* These two return null if there is none. */
+const ls_found *ls_view_stream(ls_view *view, const char *stream);
+const ls_found *ls_view_entry(ls_view *view, const char *space, const char *key, uint32_t length);
+/* These begin a listing. Read it to its end, or stop it, before any other call. */
+void ls_view_streams(ls_view *view);
+void ls_view_positions(ls_view *view);
+void ls_view_spaces(ls_view *view);
+/* Entries by their keys, from one on; and those that are due at some time, the earliest first. */
+void ls_view_entries(ls_view *view, const char *space, const char *from, uint32_t length);
+void ls_view_due(ls_view *view, const char *space);
+const ls_found *ls_view_next(ls_view *view);
+void ls_view_stop(ls_view *view);
+
+/* One record with its key, headers and time, as bytes that live as long as `memory`; and back. */
+const ls_slice *ls_record_pack(ls_batch *memory, const ls_record *record);
+void ls_record_unpack(ls_batch *batch, const char *packed, uint32_t length);
+
+/* ---- Streams, and exactly once -------------------------------------------------------------- */
+
+typedef struct {
+  const char *stream;
+  const char *group; /* or null */
+  const char *folds; /* as for Kafka */
+  double start;      /* as for Kafka */
+  double resumes_at; /* a location to take instead, or -1 */
+  uint32_t max_message;
+  uint8_t kind;
+  bool until_end;
+  bool consumes; /* what every group has passed is deleted */
+} ls_stream_source_options;
+
+/* It sends what a Kafka source does. With a group, the store must be claimed. */
+ls_source *ls_stream_source(ls_job *job, const ls_port *port, uint32_t lane, ls_store *store,
+                            const ls_stream_source_options *options);
+void ls_stream_source_catch_up(ls_source *source);
+/* After LS_CLOSED: the location before which all is delivered, or -1. */
+double ls_stream_source_done(ls_source *source);
+
+typedef struct {
+  const char *stream;
+  const char *ledger;    /* the owner of its receipts; null to append whatever comes */
+  double seconds, bytes; /* its retention */
+} ls_stream_sink_options;
+
+ls_sink *ls_stream_sink(ls_job *job, const ls_port *port, ls_store *store,
+                        const ls_stream_sink_options *options);
+
+/* For the job's first worker. Takes over a batch, and returns it without the messages for which
+ * `owner` has receipts. */
+ls_batch *ls_batch_sieve(ls_batch *batch, const char *owner);
+/* Gives `owner` receipts for the healthy records. They count at once. Those of a source whose position
+ * is in the store also go into `change`, unless that is null. */
+void ls_batch_sign(ls_batch *batch, const char *owner, ls_change *change);
+
+/* A source for a fold's results. With a view, its position in `stream` is the store's, and what it has
+ * passed is deleted. Returns null, and sets `*problem`, if it cannot. */
+ls_source *ls_outbox(ls_job *job, const ls_port *port, uint32_t lane, ls_view *view,
+                     const char *stream, char **problem);
+/* Makes the healthy records, which have envelopes of their own, the outbox's next messages. */
+void ls_outbox_issue(ls_source *outbox, ls_batch *batch, uint16_t route);
+/* The position before which all is delivered. */
+double ls_outbox_delivered(ls_source *outbox);
 
 /* ---- Redis ---------------------------------------------------------------------------------- */
 

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,3 +20,12 @@ void *ls_allocate(size_t size) { return checked(calloc(1, size)); }
 void *ls_resize(void *memory, size_t size) { return checked(realloc(memory, size)); }
 
 char *ls_copy_string(const char *text) { return checked(strdup(text)); }
+
+char *ls_print(const char *format, ...) {
+  char *text;
+  va_list values;
+  va_start(values, format);
+  if (vasprintf(&text, format, values) < 0) ls_out_of("memory");
+  va_end(values);
+  return text;
+}

@@ -14,6 +14,8 @@ _Noreturn void ls_out_of(const char *resource);
 __attribute__((returns_nonnull)) void *ls_allocate(size_t size);
 __attribute__((returns_nonnull)) void *ls_resize(void *memory, size_t size);
 char *ls_copy_string(const char *text);
+/* As printf, into memory to be freed. */
+__attribute__((format(printf, 1, 2))) char *ls_print(const char *format, ...);
 
 /* Returns `items` with room for `count` of them, doubling `*capacity` as needed. */
 static inline void *ls_make_room(void *items, size_t *capacity, size_t count, size_t item_size) {

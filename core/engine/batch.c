@@ -26,6 +26,8 @@ static ls_batch *new_child(ls_batch *parent) {
   return &body->head;
 }
 
+ls_batch *ls_batch_pin(ls_batch *batch) { return new_child(batch); }
+
 ls_batch *ls_batch_derive(ls_batch *parent) {
   ls_batch *child = new_child(parent);
   ls_batch_hold_tickets(child, parent);
@@ -79,6 +81,19 @@ void ls_batch_watch(ls_batch *batch, const ls_port *port, ls_watch until) {
   ls_ticket *ticket = ls_ticket_new(port, NULL);
   ticket->until = until;
   ls_batch_attach(batch, ticket);
+}
+
+ls_ticket *ls_batch_ticket_of(const ls_batch *batch, const ls_record *record) {
+  const ls_batch_body *body = (const ls_batch_body *)batch;
+  for (size_t i = 0; i < body->ticket_count; i++) {
+    if (ls_ticket_covers(body->tickets[i], record)) return body->tickets[i];
+  }
+  return NULL;
+}
+
+uint32_t ls_batch_lane_of(const ls_batch *batch, const ls_record *record) {
+  const ls_ticket *ticket = ls_batch_ticket_of(batch, record);
+  return ticket ? ticket->lane : batch->lane;
 }
 
 void ls_batch_mix(ls_batch *batch) { ls_body(batch)->mixed = true; }
@@ -175,7 +190,7 @@ static bool spoil_sources(const ls_batch_body *body, const ls_record *record, lo
   }
   for (size_t i = 0; i < body->ticket_count && record->envelope->part_count == 0; i++) {
     ls_ticket *ticket = body->tickets[i];
-    if ((uint64_t)record->serial - ticket->first_serial >= ticket->serials) continue;
+    if (!ls_ticket_covers(ticket, record)) continue;
     spoil(ticket, (uint64_t)record->serial, who);
     found = true;
   }

@@ -23,6 +23,8 @@ static inline ls_batch_body *ls_body(ls_batch *batch) { return (ls_batch_body *)
 
 /* Takes over the caller's hold on `ticket`. */
 void ls_batch_attach(ls_batch *batch, ls_ticket *ticket);
+/* That of the source message which a record came of, or null. */
+ls_ticket *ls_batch_ticket_of(const ls_batch *batch, const ls_record *record);
 /* Takes over the memory that `ticket` has insured. Returns a batch, holding no ticket, of its
  * records from the serial `first` on; or null if there are none. */
 ls_batch *ls_batch_claim(ls_ticket *ticket, uint64_t first);

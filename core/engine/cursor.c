@@ -66,6 +66,12 @@ void ls_cursor_keep(ls_cursor *cursor) {
   adopt_envelope(cursor, ls_batch_add(cursor->out, &cursor->record));
 }
 
+void ls_cursor_rekey(ls_cursor *cursor, const char *key, uint32_t length) {
+  ls_envelope *envelope = ls_batch_envelope(cursor->out, cursor->envelope);
+  envelope->key = ls_arena_copy(&ls_body(cursor->out)->extras, (ls_slice){key, length});
+  cursor->envelope = envelope;
+}
+
 void ls_cursor_fail(ls_cursor *cursor, const ls_failure *failure) {
   adopt_envelope(cursor, ls_batch_add_failure(cursor->out, &cursor->record, failure));
 }

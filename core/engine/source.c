@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/batch.h"
+#include "store/place.h"
 
 /* Reading further ahead would only push batches out of the processor's cache. A source resumes
  * well below the limit, so that its thread is woken once for several batches. */
@@ -57,28 +58,41 @@ bool ls_source_admit(ls_source *source) {
   return admitted;
 }
 
-void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
+static ls_ticket *issue(ls_source *source, ls_batch *batch, int64_t start, int64_t position,
+                        uint64_t serials, bool is_begun) {
   ls_job *job = source->job;
-  bool has_offsets = source->type->has_offsets;
   ls_ticket *ticket = ls_ticket_new(&source->verdicts, source);
   ticket->epoch = source->epoch;
-  ticket->start = has_offsets ? (int64_t)batch->records[0].envelope->offset : source->position;
+  ticket->start = start;
   ticket->position = source->position = position;
+  ticket->serials = serials;
   ls_batch_attach(batch, ticket);
-  ls_body(batch)->own_ticket = ticket;
   batch->lane = ticket->lane = source->lane;
-  /* Serials count offsets or else bytes, which leaves numbers for the values inside a run. */
-  uint64_t serials = ticket->serials =
-      has_offsets ? (uint64_t)(position - ticket->start) : ls_batch_length(batch) + batch->count;
 
   uv_mutex_lock(&job->mutex);
   ticket->sequence = source->next_sequence++;
-  source->untaken++;
+  source->untaken += !is_begun;
   source->in_flight++;
-  uint64_t serial = ticket->first_serial = job->next_serial & SERIAL_MASK;
+  ticket->first_serial = job->next_serial & SERIAL_MASK;
   job->next_serial += serials;
   uv_mutex_unlock(&job->mutex);
+  return ticket;
+}
 
+uint64_t ls_source_issue(ls_source *source, ls_batch *batch, int64_t start, int64_t position,
+                         uint64_t serials) {
+  return issue(source, batch, start, position, serials, true)->first_serial;
+}
+
+void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
+  bool has_offsets = source->type->has_offsets;
+  int64_t start = has_offsets ? (int64_t)batch->records[0].envelope->offset : source->position;
+  /* Serials count offsets or else bytes, which leaves numbers for the values inside a run. */
+  uint64_t serials =
+      has_offsets ? (uint64_t)(position - start) : ls_batch_length(batch) + batch->count;
+  const ls_ticket *ticket = ls_body(batch)->own_ticket =
+      issue(source, batch, start, position, serials, false);
+  uint64_t serial = ticket->first_serial;
   for (ls_record *record = batch->records; record < batch->records + batch->count; record++) {
     record->serial =
         (double)serial + (has_offsets ? record->envelope->offset - (double)ticket->start : 0);
@@ -136,6 +150,22 @@ bool ls_job_await_lane(ls_job *job, uint32_t lane) {
   return source != NULL;
 }
 
+static bool sends_to(const ls_source *source, const ls_port *port) {
+  return source->port.loop == port->loop && source->port.token == port->token;
+}
+
+uint32_t ls_job_lanes(ls_job *job, const ls_port *port, ls_lane *lanes, uint32_t room) {
+  uint32_t count = 0;
+  uv_mutex_lock(&job->mutex);
+  for (const ls_source *source = job->sources; source; source = source->older) {
+    if (!sends_to(source, port) || source->lane == 0) continue;
+    if (count < room) lanes[count] = (ls_lane){source->lane, source->in_flight > 0};
+    count++;
+  }
+  uv_mutex_unlock(&job->mutex);
+  return count;
+}
+
 bool ls_source_take_back(ls_ticket *ticket) {
   if (!atomic_load(&ticket->insured)) return false;
   uint64_t first_lost = atomic_exchange(&ticket->first_lost, LS_NONE_LOST);
@@ -172,6 +202,7 @@ void ls_source_finish(ls_ticket *ticket) {
       source->type->commit) {
     source->type->commit(source, LS_MIN(position, source->ceiling));
   }
+  ls_ledgers_free(ticket->ledgers);
   free(ticket);
 
   ls_job *job = source->job;
@@ -186,6 +217,7 @@ void ls_sources_free(ls_source *newest) {
   for (ls_source *source = newest, *older; source; source = older) {
     older = source->older;
     if (source->type->close) source->type->close(source);
+    ls_place_free(source->place);
     ls_tracker_free(source->tracker);
     free(source);
   }
@@ -195,7 +227,7 @@ void ls_job_free_sources(ls_job *job, const ls_port *port) {
   ls_source *unlinked = NULL;
   uv_mutex_lock(&job->mutex);
   for (ls_source **link = &job->sources, *source; (source = *link);) {
-    if (source->port.loop != port->loop || source->port.token != port->token) {
+    if (!sends_to(source, port)) {
       link = &source->older;
       continue;
     }

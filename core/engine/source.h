@@ -26,6 +26,7 @@ struct ls_source {
   ls_port port;
   uint32_t lane;
   int64_t position; /* after the last batch */
+  struct ls_place *place; /* its own, if the store keeps its position */
 
   ls_port verdicts; /* where tickets end: the I/O thread, unless the connector changes it */
   /* That thread's. */
@@ -44,6 +45,10 @@ struct ls_source {
 
 void ls_source_init(ls_source *source, const ls_source_type *type, ls_job *job, const ls_port *port,
                     uint32_t lane);
+/* Gives a batch, which counts as begun, a ticket for the positions from `start` up to `position`.
+ * Returns the first of its `serials`. */
+uint64_t ls_source_issue(ls_source *source, ls_batch *batch, int64_t start, int64_t position,
+                         uint64_t serials);
 /* For a ticket that nothing holds any more. Returns true if it goes round again, with a batch of
  * what was lost. Any thread. */
 bool ls_source_take_back(ls_ticket *ticket);

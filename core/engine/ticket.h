@@ -19,6 +19,7 @@ typedef struct ls_ticket {
   int64_t start, position;     /* where the source stood before the batch, and after it */
   _Atomic(ls_batch *) insured; /* its source's batch, whose memory it keeps so as to return it */
   uint64_t returned_from; /* the serials below this were delivered before it was last returned */
+  struct ls_ledger *ledgers; /* unless its source has a place; the first worker's */
 } ls_ticket;
 
 /* Starts with one hold. When the last goes, `port` gets LS_SETTLED. A ticket with a source comes
@@ -28,3 +29,8 @@ ls_ticket *ls_ticket_hold(ls_ticket *ticket);
 /* Something made from the message `serial` was not delivered; 0 stands for any of them. */
 void ls_ticket_spoil(ls_ticket *ticket, uint64_t serial);
 void ls_ticket_release(ls_ticket *ticket);
+
+/* Whether a record came of one of the ticket's messages. */
+static inline bool ls_ticket_covers(const ls_ticket *ticket, const ls_record *record) {
+  return (uint64_t)record->serial - ticket->first_serial < ticket->serials;
+}

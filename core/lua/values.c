@@ -10,7 +10,10 @@
 
 enum { LONGEST_PATH_SHOWN = 8, LARGEST_TEXT = 1 << 30 };
 
-static ls_value_state *fresh_state(lua_State *L) {
+/* Keeps the pieces of pieces apart. Receipts hold them, so it is never changed. */
+#define PIECE_FACTOR UINT64_C(0x9E3779B97F4A7C15)
+
+ls_value_state *ls_fresh_state(lua_State *L) {
   ls_value_state *state = lua_touserdata(L, LS_STATE);
   ls_arena_reset(&state->text);
   ls_arena_reset(&state->scratch);
@@ -30,7 +33,7 @@ static int push_problem(lua_State *L, ls_slice problem) {
 static int decode(lua_State *L) {
   size_t length;
   const char *data = luaL_checklstring(L, 1, &length);
-  ls_value_state *state = fresh_state(L);
+  ls_value_state *state = ls_fresh_state(L);
   if (length > LARGEST_TEXT) return push_problem(L, ls_slice_of("the text is larger than 1 GiB"));
   ls_slice text = ls_arena_copy(&state->text, (ls_slice){data, (uint32_t)length});
   const char *end = text.data + text.length;
@@ -51,7 +54,7 @@ static int load(lua_State *L) {
 
 static void begin(ls_encoder *encoder, lua_State *L, ls_arena *out, size_t max_length) {
   encoder->L = L;
-  encoder->state = fresh_state(L);
+  encoder->state = ls_fresh_state(L);
   encoder->out = out ? out : &encoder->state->text;
   encoder->max_length = max_length;
   encoder->depth = encoder->path_length = 0;
@@ -160,8 +163,9 @@ static int emit_each(lua_State *L) {
       cursor->out->count = count_before;
       return push_failure(&encoder, lua_pushfstring(L, "%d", (int)position));
     }
-    if (parts.count > 0)
-      ls_credit_part(L, &parts, position, &cursor->out->records[cursor->out->count - 1]);
+    ls_record *result = &cursor->out->records[cursor->out->count - 1];
+    result->piece = result->piece * PIECE_FACTOR + position;
+    if (parts.count > 0) ls_credit_part(L, &parts, position, result);
   }
   /* A part that has no result may have been folded into another's. */
   if (parts.count > 0 && cursor->out->count - count_before != parts.count)
@@ -172,7 +176,7 @@ static int emit_each(lua_State *L) {
 
 static int owners(lua_State *L) {
   uint32_t length = (uint32_t)lua_objlen(L, 2);
-  ls_parts parts = ls_parts_of(cursor_argument(L), &fresh_state(L)->scratch, length);
+  ls_parts parts = ls_parts_of(cursor_argument(L), &ls_fresh_state(L)->scratch, length);
   lua_settop(L, 2);
   lua_newtable(L);
   lua_newtable(L);
@@ -252,7 +256,7 @@ static int free_state(lua_State *L) {
 static int bind(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"decode", decode},       {"load", load},     {"encode", encode}, {"emit", emit},
-      {"emit_each", emit_each}, {"owners", owners}, {"copy", copy},     {NULL, NULL},
+      {"emit_each", emit_each}, {"owners", owners}, {"copy", copy}, {"freeze", ls_freeze}, {"thaw", ls_thaw}, {NULL, NULL},
   };
   lua_settop(L, 4);
   memset(lua_newuserdata(L, sizeof(ls_value_state)), 0, sizeof(ls_value_state));

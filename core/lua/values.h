@@ -54,6 +54,9 @@ typedef struct {
   int collect_at; /* in KiB */
 } ls_value_state;
 
+/* The module's state, with its arenas emptied. */
+ls_value_state *ls_fresh_state(lua_State *L);
+
 /* Pushes the value of a node. */
 void ls_push_value(lua_State *L, ls_index *index, const ls_node *node);
 
@@ -102,4 +105,6 @@ static inline ls_elements ls_elements_of(const ls_shape *list) {
  * that equals it, wherever in the list, so a removal or a sort changes no digit. */
 const ls_node *ls_next_element(ls_encoder *encoder, ls_elements *elements);
 
+int ls_freeze(lua_State *L);
+int ls_thaw(lua_State *L);
 int ls_open_values(lua_State *L);

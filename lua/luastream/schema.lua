@@ -120,11 +120,11 @@ local function with_units(units)
 end
 
 schema.seconds = with_units { us = 1e-6, ms = 1e-3, s = 1, m = 60, h = 3600, d = 86400 }
-local bytes =
+schema.bytes =
   with_units { b = 1, kb = 1e3, mb = 1e6, gb = 1e9, kib = 2 ^ 10, mib = 2 ^ 20, gib = 2 ^ 30 }
 
 schema.duration = schema.type('a duration (seconds, or text such as "500ms")', schema.seconds)
-schema.size = schema.type('a size (bytes, or text such as "64MiB")', bytes)
+schema.size = schema.type('a size (bytes, or text such as "64MiB")', schema.bytes)
 schema.number = schema.type("a number", finite)
 schema.count = schema.type("a whole number", function(value)
   local number = finite(value)

@@ -12,6 +12,10 @@ local fields = {
     default = "32MiB",
     doc = "the budget for messages in flight; when it is spent, sources wait",
   }),
+  schema.size("state_memory", {
+    min = "64KiB",
+    doc = "the memory for accumulators, beyond which they spill to disk; by default half of `memory` if that is set, else 128 MiB",
+  }),
   schema.size("max_message", {
     default = "64MiB",
     min = 1,
@@ -32,11 +36,15 @@ local fields = {
 ---@class luastream.Settings
 ---@field threads integer
 ---@field memory number
+---@field state_memory number?
 ---@field max_message integer
 ---@field drain_timeout number
 ---@field restart number?
 --- Set by the command line:
 ---@field until_end boolean?
+---@field data string? the store's folder
+---@field watch boolean?
+---@field is_checking boolean? the script will not run
 ---@field is_observed boolean? metrics are served
 local settings = schema.options("ls.configure", fields, {})
 
@@ -68,6 +76,7 @@ function settings.configure(given)
   for name in pairs(given or {}) do
     chosen[name] = checked[name]
   end
+  chosen.state_memory = chosen.state_memory or (given or {}).memory and checked.memory / 2
   if not is_aside then settings.apply(chosen) end
 end
 

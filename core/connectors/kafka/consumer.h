@@ -1,5 +1,5 @@
 /* The Kafka source. source.c runs its thread and reads; offsets.c asks the cluster what there is,
- * and group.c follows assignments and commits. */
+ * group.c follows assignments and commits, and places.c keeps the positions of a fold. */
 #pragma once
 
 #include "connectors/kafka/client.h"
@@ -32,6 +32,7 @@ struct ls_kafka_consumer {
   ls_job *job;
   ls_kafka_source_options options;
   char **topics;
+  char *folds;
   rd_kafka_t *handle;
   ls_partition **partitions; /* the job frees them */
   size_t count, capacity;
@@ -42,6 +43,7 @@ struct ls_kafka_consumer {
   bool wants_marks; /* it was asked to catch up, and must find out how far that is */
   bool catching_up;
   bool stopping, leaving;
+  bool has_lost_store;
 };
 
 static inline bool ls_consumer_is_ending(const ls_kafka_consumer *self) {
@@ -71,3 +73,12 @@ void ls_group_join(ls_kafka_consumer *self);
 void ls_group_store(ls_source *partition, int64_t position);
 /* Commits what is finished, and gives up the partitions. */
 void ls_group_leave(ls_kafka_consumer *self);
+/* Has librdkafka commit what is finished of a partition. */
+void ls_group_offer(const ls_partition *partition);
+
+/* With a store. Replaces the group's offsets in an assignment by the store's. Returns false, having
+ * given up, if they do not fit. */
+bool ls_places_take(ls_kafka_consumer *self, rd_kafka_topic_partition_list_t *list);
+/* Commits what is finished to the store, and only then to the group. Returns false if the store
+ * has failed. */
+bool ls_places_keep(ls_kafka_consumer *self);

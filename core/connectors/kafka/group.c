@@ -72,8 +72,8 @@ static void take_new_partitions(ls_kafka_consumer *self) {
 /* Commits the start of each partition that has no offset yet: the next run must not choose
  * another, and pass over what came between. Returns false if the consumer ends first. */
 static bool pin_starts(ls_kafka_consumer *self, partition_list *list) {
-  if (self->options.start == LS_EARLIEST || list->cnt == 0) return true;
-  for (;;) {
+  if ((self->options.start == LS_EARLIEST || list->cnt == 0) && !self->options.store) return true;
+  while (list->cnt > 0) {
     rd_kafka_resp_err_t error = rd_kafka_committed(self->handle, list, LS_KAFKA_REQUEST_MS * 5);
     for (int i = 0; !error && i < list->cnt; i++) error = list->elems[i].err;
     if (!error) break;
@@ -81,6 +81,7 @@ static bool pin_starts(ls_kafka_consumer *self, partition_list *list) {
     ls_consumer_serve(self, RETRY_SECONDS);
     if (ls_consumer_is_ending(self)) return false;
   }
+  if (self->options.store) return ls_places_take(self, list);
   for (int i = 0; i < list->cnt; i++) {
     if (list->elems[i].offset < 0) list->elems[i].offset = partition_at(self, list, i)->start;
   }
@@ -118,6 +119,7 @@ static void hand_over(ls_kafka_consumer *self, const partition_list *list) {
     while (partition->in_flight > 0 && ls_clock() < deadline)
       ls_consumer_serve(self, RETRY_SECONDS);
   }
+  ls_places_keep(self);
   if (is_cooperative(self)) {
     check(self, rd_kafka_incremental_unassign(self->handle, list));
   } else {
@@ -156,9 +158,12 @@ void ls_group_store(ls_source *source, int64_t position) {
   ls_partition *partition = (ls_partition *)source;
   if (!partition->queue || position <= partition->finished) return;
   partition->finished = position;
-  if (!partition->consumer->options.commits) return;
+  if (partition->consumer->options.commits && !source->place) ls_group_offer(partition);
+}
+
+void ls_group_offer(const ls_partition *partition) {
   partition_list *list = rd_kafka_topic_partition_list_new(1);
-  add_offset(list, partition, position);
+  add_offset(list, partition, partition->finished);
   rd_kafka_offsets_store(partition->consumer->handle, list);
   rd_kafka_topic_partition_list_destroy(list);
 }
@@ -214,7 +219,7 @@ static void commit_the_rest(ls_kafka_consumer *self) {
 
 void ls_group_leave(ls_kafka_consumer *self) {
   self->leaving = true;
-  if (self->options.commits) commit_the_rest(self);
+  if (ls_places_keep(self) && self->options.commits) commit_the_rest(self);
   for (size_t i = 0; i < self->count; i++) {
     if (!self->options.commits) remember(self->partitions[i]);
     ls_partition_close(self->partitions[i]);

@@ -3,6 +3,7 @@
 #include "connectors/kafka/consumer.h"
 #include "connectors/kafka/records.h"
 #include "engine/batch.h"
+#include "store/store.h"
 
 enum {
   /* What all partitions together prefetch, and put in one batch each. */
@@ -89,6 +90,11 @@ static void note_error(ls_kafka_consumer *self, const rd_kafka_message_t *messag
   /* librdkafka passes over records that it cannot unpack. */
   bool loses = error == RD_KAFKA_RESP_ERR__BAD_COMPRESSION || error == RD_KAFKA_RESP_ERR__BAD_MSG ||
                error == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED;
+  if (error == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
+    ls_kafka_give_up(&self->client,
+                     "a partition no longer has the offset that the state has come to, so its totals "
+                     "would be wrong. To start afresh, take another group and give the fold another name");
+  }
   if (loses || error == RD_KAFKA_RESP_ERR__FATAL) ls_kafka_give_up(&self->client, reason);
   ls_kafka_complain(&self->client, error, reason);
 }
@@ -237,6 +243,7 @@ static void poll_group(ls_kafka_consumer *self) {
 static void consume(ls_kafka_consumer *self) {
   double checked_at = ls_clock();
   double told_at = checked_at;
+  double kept_at = checked_at;
   while (!ls_consumer_is_ending(self)) {
     poll_group(self);
     bool more = read_round(self);
@@ -250,6 +257,10 @@ static void consume(ls_kafka_consumer *self) {
     if (self->options.tells_lag && !self->client.down && ls_clock() > told_at + LAG_SECONDS) {
       ls_consumer_tell_lag(self);
       told_at = ls_clock();
+    }
+    if (self->options.store && ls_clock() >= kept_at + TICK_SECONDS) {
+      ls_places_keep(self);
+      kept_at = ls_clock();
     }
     ls_consumer_serve(self, more ? 0 : TICK_SECONDS);
   }
@@ -300,6 +311,8 @@ static void free_consumer(void *object) {
   ls_kafka_consumer *self = object;
   ls_kafka_client_free(&self->client);
   ls_kafka_free_list(self->topics);
+  if (self->options.store) ls_store_close(self->options.store);
+  free(self->folds);
   free(self->partitions);
   free(self);
 }
@@ -312,6 +325,8 @@ ls_kafka_consumer *ls_kafka_source(ls_job *job, const ls_port *port,
   self->job = job;
   self->options = *options;
   self->topics = ls_kafka_copy_list(options->topics);
+  if (options->store) ls_store_hold(options->store);
+  if (options->store) self->options.folds = self->folds = ls_copy_string(options->folds);
   self->catching_up = options->until_end;
   ls_job_own(job, &kind, self);
   ls_thread_start(&self->client.thread, run, self);

@@ -10,6 +10,7 @@ usage: luastream [OPTION...] PIPELINE.lua [ARG...]     run a pipeline
        luastream repl [ADDRESS]                        try steps on a sample of a source
        luastream check PIPELINE.lua [ARG...]           validate it and print its plan
        luastream test [SPEC...]                        run busted specs
+       luastream streams [--data DIR]                  list streams, positions and state
        luastream top [HOST:]PORT                       watch a pipeline that has --http
 
   -e CODE        Lua that changes `doc`; `return ls.drop` drops it, and `return VALUE`
@@ -17,6 +18,7 @@ usage: luastream [OPTION...] PIPELINE.lua [ARG...]     run a pipeline
                  stdin (the default).
   --threads N    Lua threads (default 1); the order of the output is kept
   --until-end    end once the sources have given what they hold now, as files always do
+  --data DIR     the folder of streams and stored state (default ./streamdata)
   --watch        reload when the script, or a file that it has read, changes
   --http ADDR    serve /metrics, /healthz and /ready at [HOST:]PORT; by default on loopback
   --log-format F text (the default), or json for one object a line on stderr
@@ -27,7 +29,7 @@ Exit status: 0 done, 1 a message or a connector failed, 2 the command or script 
 ]]
 
 local OPTIONS =
-  { "--threads", "--until-end", "--watch", "--http", "--log-format", "--help", "--version", "-e" }
+  { "--threads", "--until-end", "--data", "--watch", "--http", "--log-format", "--help", "--version", "-e" }
 
 --- The code starts on the first line, so that errors name its own lines.
 local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({ ... }, '
@@ -38,7 +40,7 @@ local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({
 local function read_script(path)
   local source, problem = files.read(path)
   if source then return source end
-  local hint = path:find "^%a+$" and "; the commands are repl, check, test and top" or ""
+  local hint = path:find "^%a+$" and "; the commands are repl, check, test, streams and top" or ""
   error(("cannot read the script %s%s"):format(problem, hint), 0)
 end
 
@@ -61,6 +63,9 @@ end
 ---@type table<string, fun(request: table, value: string?)>
 local SETTERS = {
   ["--threads"] = function(request, value) request.threads = thread_count(value) end,
+  ["--data"] = function(request, value)
+    request.data = value ~= "" and value or error("--data needs a folder", 0)
+  end,
   ["--http"] = function(request, value) request.http = http_address("--http", value) end,
   ["--log-format"] = function(request, value)
     request.log_format = (value == "text" or value == "json") and value
@@ -98,7 +103,7 @@ function arguments.parse(words)
         ),
         0
       )
-    elseif word == "check" and request.command == "run" and not code then
+    elseif (word == "check" or word == "streams") and request.command == "run" and not code then
       request.command = word
     elseif (word == "test" or word == "repl") and request.command == "run" and not code then
       return { command = word, arguments = { unpack(words, at + 1) } }
@@ -114,6 +119,9 @@ function arguments.parse(words)
     end
   end
 
+  if request.command == "streams" then
+    return (rest[1] or code) and error("streams takes only --data", 0) or request
+  end
   request.name = code and "-e"
     or table.remove(rest, 1)
     or error("give a pipeline script, or -e CODE", 0)

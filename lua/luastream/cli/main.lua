@@ -171,6 +171,7 @@ return function(words)
   if request.command == "repl" then return require "luastream.cli.repl"(request.arguments) end
   return scheduler.run(function()
     if request.command == "top" then return require "luastream.cli.top"(unpack(request.http)) end
+    if request.command == "streams" then return require "luastream.cli.streams"(request.data) end
     return run(request)
   end)
 end

@@ -5,12 +5,14 @@ local clients = {
   on_hopeless = function() end,
 }
 
----@type luastream.RedisConnection[]
+---@alias luastream.Client { rest: function, await_all: function }
+
+---@type luastream.Client[]
 local connections = {}
 ---@type table<luastream.RedisConnection, true> since a script last began to load
 local asked = {}
 
----@param connection luastream.RedisConnection
+---@param connection luastream.Client
 function clients.add(connection) connections[#connections + 1] = connection end
 
 ---@param connection luastream.RedisConnection

@@ -54,16 +54,48 @@ local function parse_hosts(owner, authority)
 end
 
 ---@param owner string
+---@param query string
+---@return table<string, string>
+local function parse_query(owner, query)
+  local values = {}
+  for pair in query:gmatch "[^&]+" do
+    local name, value = pair:match "^([%w._]+)=(.*)$"
+    name = name
+      or pair:match "^[%a_]+$"
+      or script.fail("%s: the address's query must be name=value&name=value", owner)
+    values[name] = value and unescape(value) or "true"
+  end
+  return values
+end
+
+--- Whether text may name a stream, or a cache in the store.
+---@param name string
+---@return boolean
+function address.is_name(name) return #name <= 249 and name:find "^[%w._-]+$" ~= nil end
+
+---@param owner string
+---@param text string
+---@return luastream.Address
+local function parse_stream(owner, text)
+  local name, query = text:match "^stream:([^?]*)%??(.-)%s*$"
+  if not address.is_name(name or "") then
+    script.fail("%s: write stream:NAME, with up to 249 letters, digits, dots, dashes and underscores", owner)
+  end
+  return { scheme = "stream", hosts = {}, path = name, query = parse_query(owner, query), label = "stream:" .. name }
+end
+
+---@param owner string
 ---@param text string
 ---@return luastream.Address
 function address.parse(owner, text)
+  if address.scheme(text) == "stream" then return parse_stream(owner, text) end
   local scheme, authority, path, query =
     text:match "^%s*([%w+]+)://([^/?]*)/?([^?]-)/?%s*%f[?%z]%??(.-)%s*$"
   if not scheme or path:find "@" then
     script.fail("%s: the address cannot be read; in a password, write / as %%2F", owner)
   end
   local credentials, hosts = authority:match "^(.*)@(.*)$"
-  local parsed = { scheme = scheme:lower(), path = unescape(path), query = {} }
+  local parsed = { scheme = scheme:lower(), path = unescape(path), query = parse_query(owner, query) }
   parsed.hosts = parse_hosts(owner, hosts or authority)
   parsed.label = ("%s://%s%s"):format(
     parsed.scheme,
@@ -74,13 +106,6 @@ function address.parse(owner, text)
     local user, password = credentials:match "^(.-):(.*)$"
     parsed.user, parsed.password =
       user and user ~= "" and unescape(user) or nil, unescape(password or credentials)
-  end
-  for pair in query:gmatch "[^&]+" do
-    local name, value = pair:match "^([%w._]+)=(.*)$"
-    name = name
-      or pair:match "^[%a_]+$"
-      or script.fail("%s: the address's query must be name=value&name=value", owner)
-    parsed.query[name] = value and unescape(value) or "true"
   end
   return parsed
 end

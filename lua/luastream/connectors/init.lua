@@ -11,6 +11,7 @@ local script = require "luastream.script"
 ---@field addresses string[]? several to read one after another, instead
 ---@field options table
 ---@field label string how messages name it; it holds no secret
+---@field is_stream boolean? an embedded one
 --- A source:
 ---@field replayable boolean? what it has not acknowledged can be read again
 ---@field remembers boolean? the next run goes on where this one ended
@@ -19,6 +20,9 @@ local script = require "luastream.script"
 ---@field on_commit fun(count: integer)? told how many of a list's or function's messages are done
 ---@field is_queue boolean? a retry's
 ---@field peeks boolean? it must commit, delete and hold back nothing
+---@field has_places boolean? the store can keep its positions, for the `folds` in its options
+---@field starts_afresh boolean? it feeds state that a restart empties, so it reads all again then
+---@field done number? a stream's position when it was last closed
 --- A sink:
 ---@field takes_raw boolean? it does not need its records to be JSON
 ---@field has_headers boolean?
@@ -36,12 +40,13 @@ local script = require "luastream.script"
 ---@class luastream.Reading
 ---@field stop fun() asks for its end; safe to repeat
 ---@field free fun()? after its end, once all its batches have their verdicts
+---@field on_close fun()?
 ---@field catch_up fun()? asks for LS_CAUGHT_UP
 ---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
 
 --- By scheme, how the names of its modules begin.
 local SCHEMES =
-  { source = { kafka = "kafka" }, sink = { kafka = "kafka", http = "http", https = "http" } }
+  { source = { kafka = "kafka", stream = "stream" }, sink = { kafka = "kafka", stream = "stream", http = "http", https = "http" } }
 
 local connectors = {}
 

@@ -4,6 +4,7 @@ local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
 local kafka = require "luastream.connectors.kafka"
 local key = require "luastream.key"
+local records = require "luastream.connectors.records"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 local write_formats = require "luastream.connectors.write_formats"
@@ -47,12 +48,7 @@ local kafka_sink = {
       "topic",
       { doc = "instead of the address's; `topic(doc, msg)` may return nil for that one" }
     ),
-    schema.key("key", { doc = "instead of `msg.key`" }),
-    schema.choice("format", {
-      values = { "json", "text", "bytes" },
-      doc = "by default a string that a step made is written as it is, and anything else as JSON",
-    }),
-  }, producing("none", "5ms")),
+  }, records.sink_options, producing("none", "5ms")),
   letter_options = producing("gzip", "500ms"),
 }
 
@@ -122,22 +118,12 @@ function kafka_sink.declare(owner, address, options)
   }
 end
 
---- Dead letters in a retry queue would be tried again without end.
 ---@param endpoint luastream.Endpoint
 ---@param where string?
 ---@param claims { outputs: table }
 function kafka_sink.check(endpoint, where, claims)
-  if not endpoint.options.takes_letters then return end
   local name = ("kafka://%s/%s"):format(kafka.brokers(endpoint.address), endpoint.topics[1])
-  local earlier = claims.outputs[name]
-  if earlier and earlier.is_queue ~= endpoint.options.is_queue then
-    script.fail_at(
-      where,
-      "%s cannot be both a retry queue and a place for dead letters",
-      endpoint.label
-    )
-  end
-  claims.outputs[name] = endpoint.options
+  records.check_letters(endpoint, name, where, claims)
 end
 
 ---@param endpoint luastream.Endpoint

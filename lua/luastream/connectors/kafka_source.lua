@@ -2,31 +2,13 @@
 local core = require "luastream.core"
 local ffi = require "ffi"
 local kafka = require "luastream.connectors.kafka"
+local records = require "luastream.connectors.records"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
-local time = require "luastream.library.time"
 
 local C = core.C
-
-local STARTS = { earliest = C.LS_EARLIEST, latest = C.LS_LATEST }
-local KINDS = { json = C.LS_RAW, text = C.LS_TEXT, bytes = C.LS_TEXT, dead_letter = C.LS_JSON }
---- As seconds this is the year 5138, so it must be milliseconds.
-local ABSURD_SECONDS = 1e11
-
-local start_type = schema.type(
-  '"earliest", "latest", epoch seconds or RFC 3339 text',
-  function(value)
-    if type(value) == "string" and STARTS[value:lower()] then return STARTS[value:lower()] end
-    local ok, seconds = true, tonumber(value)
-    if not seconds then
-      ok, seconds = pcall(time.parse, value)
-    end
-    return ok and seconds >= 0 and seconds < ABSURD_SECONDS and math.floor(seconds * 1000 + 0.5)
-      or nil
-  end
-)
 
 local kafka_source = {
   options = schema.join({
@@ -34,20 +16,7 @@ local kafka_source = {
       "group",
       { doc = "the consumer group; without one every partition is read, and nothing is committed" }
     ),
-    start_type(
-      "start",
-      { default = "earliest", doc = "where a partition begins if the group has no offset for it" }
-    ),
-    schema.boolean(
-      "until_end",
-      { default = false, doc = "read what is there at the start, and end" }
-    ),
-    schema.choice("format", {
-      default = "json",
-      values = { "json", "text", "bytes", "dead_letter" },
-      doc = "as `text` or `bytes`, each record is a string",
-    }),
-  }, kafka.options),
+  }, records.options, kafka.options),
 }
 
 ---@param owner string
@@ -68,6 +37,7 @@ function kafka_source.declare(owner, address, options, creates_topic)
     topics = topics,
     replayable = true,
     remembers = options.group ~= nil,
+    has_places = true,
     is_raw = options.format == "json",
     properties = kafka.properties(owner, address, options, {
       -- Librdkafka wants a name even from a consumer that joins no group.
@@ -97,9 +67,12 @@ function kafka_source.declare(owner, address, options, creates_topic)
   }
 end
 
+kafka_source.check = records.check
+
 ---@param endpoint luastream.Endpoint
-function kafka_source.check(endpoint)
-  endpoint.endless = endpoint.is_queue or not (endpoint.options.until_end or settings.until_end)
+---@return string? problem
+function kafka_source.prepare(endpoint)
+  return endpoint.options.folds and require("luastream.store").open():claim()
 end
 
 ---@param endpoint luastream.Endpoint
@@ -109,10 +82,15 @@ end
 ---@return luastream.Reading
 function kafka_source.start(endpoint, id, port, on_hopeless)
   local options, how = endpoint.options, ffi.new "ls_kafka_source_options" --[[@as any]]
+  if options.folds then
+    how.store, how.folds = require("luastream.store").open().handle, options.folds
+  end
+  endpoint.properties["auto.offset.reset"] = options.folds and "error" or "earliest"
+  if endpoint.starts_afresh then id = math.random(2 ^ 24, 2 ^ 31) end -- no earlier reader's
   endpoint.arrays = { kafka.to_c(endpoint.properties), core.strings(endpoint.topics) }
   how.properties, how.topics = endpoint.arrays[1], endpoint.arrays[2]
   how.start, how.max_message, how.id, how.kind =
-    options.start, settings.max_message, id, KINDS[options.format]
+    options.start, settings.max_message, id, records.KINDS[options.format]
   how.commits, how.until_end = endpoint.remembers, not endpoint.endless
   how.tells_lag = settings.is_observed or false
   tally.add("bytes_total", math.huge)

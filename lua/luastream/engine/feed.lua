@@ -83,6 +83,17 @@ function Feed:stop()
   self.changed:notify()
 end
 
+--- Whether the source has sent all that it will.
+---@return boolean
+function Feed:is_exhausted() return self.outcome == C.LS_EXHAUSTED end
+
+--- Whether it waits for its server.
+---@return boolean
+function Feed:is_down()
+  local health = self.reading and self.reading.health
+  return health ~= nil and health.down_since ~= nil
+end
+
 --- Counts messages as read, unless they were before they came back.
 ---@param lane integer
 ---@param count integer
@@ -122,6 +133,7 @@ function Feed:note(event)
     self.outcome = self.caught_up and not self.node.source.endless and C.LS_EXHAUSTED or event.value
   else
     self.closed = true
+    if reading.on_close then reading.on_close() end
   end
   self.changed:notify()
 end

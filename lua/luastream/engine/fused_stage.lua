@@ -50,13 +50,14 @@ local function work_through(job, stage, cursor, advance, deliver)
   repeat
     local run, out = advance(), cursor.out
     -- A call that has been made counts, unless another thread had the batch before it.
-    if job.refuses(stage, batch) and (not run or job.failed or stage.unwanted) then
+    local is_void = not run or (job.failed or stage.unwanted) and not stage.folds
+    if is_void and job.refuses(stage, batch) then
       job:discard(stage, out)
       break
     end
     failures.blame(out, assert(stage.blames))
     done = cursor.visited > counted and cursor.record.serial or done
-    local feed = done and batch.records[0].envelope.attempt == 1 and job.feeds[stage.reads]
+    local feed = done and batch.records[0].envelope.attempt == 1 and job.feeds[stage.reads or stage.decodes]
     if feed then feed:count(batch.lane, cursor.visited - counted, done) end
     if stage.consumes then
       tally.add("delivered", cursor.consumed)
@@ -110,6 +111,16 @@ function fused_stage.noting(job, stage, emit, deliver, for_retry)
   )
 end
 
+--- Takes over a batch for a fold. `deliver` gets every result, since the state has changed with it.
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param batch luastream.Batch
+---@param folder luastream.Folder
+---@param deliver fun(out: luastream.Batch, run: luastream.Run)
+function fused_stage.folding(job, stage, batch, folder, deliver)
+  on_this_thread(job, stage, C.ls_batch_settle, deliver)(batch, folder)
+end
+
 --- Runs the loop on this thread. Results wait for their writes while the next batch is worked on.
 ---@param job luastream.Job
 ---@param stage luastream.Stage
@@ -131,6 +142,7 @@ end
 ---@return luastream.Emit
 function fused_stage.open(job, stage, emit, for_retry)
   local function deliver(out) batches.pass_on(emit, out) end
+  if stage.outputs[1] and stage.outputs[1].decodes then return emit end
   if stage.concurrency then return concurrent_stage(job, stage, emit, deliver, for_retry) end
   local pool = stage.version.pools.shared
   if not pool or stage.stateful then return fused_stage.here(job, stage, emit) end

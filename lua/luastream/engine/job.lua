@@ -324,18 +324,17 @@ end
 
 -- Running -----------------------------------------------------------------------------------------
 
---- Fills `writers` for the sinks that have none. Returns why one cannot be opened, if so.
+--- Fills `writers` for the sinks that have none, and gets what sources need. Returns why it cannot, if so.
 ---@param version luastream.Version
 ---@return string? problem
 function Job:open_sinks(version)
   for _, node in ipairs(version.nodes) do
-    if node.sink and not self.writers[node] then
-      local writer, problem = node.sink.connector.open(node.sink, self)
-      if not writer then
-        return ("%s%s"):format(node.where and node.where .. ": " or "", problem)
-      end
-      self.writers[node] = writer
+    local prepare = node.source and node.source.connector.prepare
+    local problem = prepare and prepare(node.source)
+    if node.sink and not self.writers[node] and not problem then
+      self.writers[node], problem = node.sink.connector.open(node.sink, self)
     end
+    if problem then return ("%s%s"):format(node.where and node.where .. ": " or "", problem) end
   end
 end
 

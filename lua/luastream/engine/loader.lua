@@ -15,6 +15,7 @@ local settings = require "luastream.settings"
 ---@field pools table<integer|"shared", luastream.Pool> that of all stages, and those of blocking ones
 --- What a job adds:
 ---@field open_ends integer? pipelines that have not ended
+---@field folds integer?
 ---@field retired number? since when it gets no more messages
 ---@field is_given_up boolean? all its messages go back: it needs a server that is down
 ---@field halted boolean? it has failed a message, which waits for the next version

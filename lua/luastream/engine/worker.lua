@@ -18,7 +18,7 @@ local C, context = core.C, core.context
 
 --- What a worker is asked to do.
 ---@class luastream.Request
----@field command "run"|"check"|"test"|"top"
+---@field command "run"|"check"|"test"|"top"|"streams"
 ---@field name string the script's path, or "-e"
 ---@field source string its text
 ---@field source_version string? that of its file, before the text was read
@@ -26,6 +26,7 @@ local C, context = core.C, core.context
 ---@field threads integer?
 ---@field until_end boolean?
 ---@field log_format "text"|"json"?
+---@field data string?
 ---@field watch boolean?
 ---@field http string[]? the host and port at which metrics are served
 ---@field guest luastream.Guest? it is a service's
@@ -80,6 +81,8 @@ return function()
   if request.command == "test" then return require "luastream.cli.test"(request.arguments) end
   shared.is_helper = request.shape ~= nil
   settings.until_end, settings.is_observed = request.until_end, request.http ~= nil
+  settings.data, settings.watch = request.data, request.watch
+  settings.is_checking = request.command == "check"
   if request.http then
     function scheduler.on_wait(step, change) meters.add("waiting", step, change) end
   end

@@ -11,6 +11,7 @@ local usage = require "luastream.fusion.usage"
 ---| "key" # it becomes `msg.key`
 ---| "destination" # `after` makes of it the topic that a sink sends it to
 ---| "fetch" # `after` makes of it the second argument of the next operation
+---| "fold" # the stage's folder calls it, with an accumulator first and what was fetched as the key
 ---| "note" # `after` makes of it a note for the stage
 
 ---@class luastream.Operation
@@ -36,8 +37,9 @@ local operation = {}
 ---@param node luastream.Node
 ---@return luastream.Operation
 function operation.analyse(spec, node)
-  local uses, result_keys = usage(spec.fn, 1, spec.role == "map")
-  local message = usage(spec.fn, spec.takes_fetched and 3 or 2)
+  local is_fold = spec.role == "fold"
+  local uses, result_keys = usage(spec.fn, is_fold and 2 or 1, spec.role == "map")
+  local message = usage(spec.fn, (spec.takes_fetched or is_fold) and 3 or 2)
   local is_unknown = message.whole or message.scanned ~= nil
   local sees_parts = REJECTS_PARTS[spec.role]
       and node.follows_batch

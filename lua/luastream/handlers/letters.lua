@@ -140,7 +140,7 @@ function letters.write(cursor, origin, err, travels)
     envelope = envelope_for(cursor.out, origin)
     message.store(cursor.out, envelope.headers, nil)
   end
-  cursor.envelope, cursor.record.serial = envelope, origin.serial
+  cursor.envelope, cursor.record.serial, cursor.record.piece = envelope, origin.serial, origin.piece
   C.ls_cursor_put_last(cursor, true)
 end
 

@@ -149,7 +149,7 @@ return {
     ),
     schema.text(
       "queue",
-      { doc = "a `kafka://` topic where the message waits, while healthy ones pass it" }
+      { doc = "a `kafka://` topic or a `stream:` where the message waits, while healthy ones pass it" }
     ),
     schema.table(
       "rdkafka",

@@ -1,13 +1,10 @@
---- A retry whose messages wait in a topic. It is a sink for the failures that it takes, and a source
+--- A retry whose messages wait in a topic or a stream. It is a sink for the failures that it takes, and a source
 --- that brings each back when it is due, to run the guarded steps again.
 local C = require("luastream.core").C
 local Verdicts = require "luastream.engine.verdicts"
 local address_of = require "luastream.connectors.address"
 local batches = require "luastream.engine.batches"
 local failures = require "luastream.engine.failures"
-local kafka = require "luastream.connectors.kafka"
-local kafka_sink = require "luastream.connectors.kafka_sink"
-local kafka_source = require "luastream.connectors.kafka_source"
 local log = require "luastream.library.log"
 local plan = require "luastream.plan"
 local rerun = require "luastream.handlers.rerun"
@@ -21,74 +18,105 @@ local steps = require "luastream.steps.common"
 local HORIZON_SECONDS = 30
 local LONGEST_WAIT = 0.5
 
+local OWNER = "retry: queue"
+
 local retry_queue = {}
 
 -- Declaring ---------------------------------------------------------------------------------------
 
---- The first Kafka source above a node that passes a test.
+--- The first source above a node that passes a test.
 ---@param node luastream.Node
 ---@param test fun(source: luastream.Endpoint): any
 ---@return luastream.Endpoint?
 local function source_above(node, test)
   for _, input in ipairs(node.inputs) do
     local source = input.source
-    local found = source
-        and source.connector == kafka_source
-        and not source.is_queue
-        and test(source)
-        and source
+    local found = source and not source.is_queue and test(source) and source
       or source_above(input, test)
     if found then return found end
   end
 end
 
+--- Where the topics or streams of an address are, however that is spelled.
+---@param address luastream.Address
+---@return string
+local function home_of(address)
+  return address.scheme == "kafka" and require("luastream.connectors.kafka").brokers(address) or ""
+end
+
+--- The options of a queue, beside its group, and what it takes from a source on the same brokers.
 ---@param node luastream.Node
-function retry_queue.declare(node)
-  local owner, args = "retry: queue", node.args
-  if address_of.scheme(args.queue) ~= "kafka" then
-    script.fail("%s must be a kafka:// address", owner)
+---@param address luastream.Address
+---@return luastream.Field[] fields
+---@return table given
+local function queue_options(node, address)
+  if address.scheme == "stream" then
+    if node.args.rdkafka then script.fail "retry: rdkafka needs a kafka:// queue" end
+    return require("luastream.connectors.stream_sink").letter_options, {}
   end
-  local address = address_of.parse(owner, args.queue)
-  local topics, brokers = kafka.topics(owner, address), kafka.brokers(address)
-  if #topics ~= 1 then
-    script.fail("%s needs one topic, as in kafka://localhost:9092/orders_retry", owner)
+  local kafka = require "luastream.connectors.kafka"
+  if #kafka.topics(OWNER, address) ~= 1 then
+    script.fail("%s needs one topic, as in kafka://localhost:9092/orders_retry", OWNER)
   end
   local neighbour = source_above(
     node,
-    function(source) return kafka.brokers(source.address) == brokers end
+    function(source) return source.topics and home_of(source.address) == home_of(address) end
   )
-  local grouped = source_above(node, function(source) return source.options.group end)
-  local fields = schema.join({ kafka_source.options[1] }, kafka.options)
-  local given = address_of.options(
-    owner,
-    address,
-    fields,
-    { rdkafka = args.rdkafka or neighbour and neighbour.options.rdkafka }
-  )
-  given.group = given.group
-    or ("%s.%s"):format(grouped and grouped.options.group or "luastream", topics[1])
+  return kafka.options, { rdkafka = node.args.rdkafka or neighbour and neighbour.options.rdkafka }
+end
+
+---@param queue luastream.Endpoint
+local function refuse_other_readers(queue)
   for _, other in ipairs(plan.nodes) do
-    for _, topic in
-      ipairs(other.source and other.source.connector == kafka_source and other.source.topics or {})
-    do
-      local is_same = topic == topics[1] and kafka.brokers(other.source.address) == brokers
-      if is_same and (not other.source.is_queue or other.source.options.group == given.group) then
+    local source = other.source
+    for _, topic in ipairs(source and source.topics or {}) do
+      local is_same = topic == queue.topics[1] and home_of(source.address) == home_of(queue.address)
+      if is_same and (not source.is_queue or source.options.group == queue.options.group) then
         script.fail(
-          "%s: %s reads the topic %s too; give the retry one of its own",
-          owner,
+          "%s: %s reads the %s %s too; give the retry one of its own",
+          OWNER,
           other.where,
+          queue.is_stream and "stream" or "topic",
           topic
         )
       end
     end
   end
+end
 
-  node.source =
-    kafka_source.declare(owner, address, schema.options(owner, kafka_source.options, given), true)
-  node.source.is_queue, given.group = true, nil
-  local writing = schema.options(owner, kafka_sink.options, given)
-  writing.takes_letters, writing.is_queue, writing.by_tries = true, true, args.backoff > 1
-  node.sink = kafka_sink.declare(owner, address, writing)
+--- The options of one side of the queue: its defaults, and what it knows of those given.
+---@param fields luastream.Field[]
+---@param given table
+---@return table
+local function options_for(fields, given)
+  local own = schema.options(OWNER, fields, {})
+  for _, field in ipairs(fields) do
+    if given[field.name] ~= nil then own[field.name] = given[field.name] end
+  end
+  return own
+end
+
+---@param node luastream.Node
+function retry_queue.declare(node)
+  local scheme = address_of.scheme(node.args.queue)
+  if scheme ~= "kafka" and scheme ~= "stream" then
+    script.fail("%s must be a kafka:// or stream: address", OWNER)
+  end
+  local address = address_of.parse(OWNER, node.args.queue)
+  local source = require(("luastream.connectors.%s_source"):format(scheme))
+  local sink = require(("luastream.connectors.%s_sink"):format(scheme))
+  local fields, inherited = queue_options(node, address)
+  local given = address_of.options(OWNER, address, schema.join({ source.options[1] }, fields), inherited)
+  local grouped = source_above(node, function(above) return above.options.group end)
+  given.group = given.group
+    or ("%s.%s"):format(grouped and grouped.options.group or "luastream", address.path)
+
+  node.source = source.declare(OWNER, address, options_for(source.options, given), true)
+  node.source.is_queue = true
+  refuse_other_readers(node.source)
+  local writing = options_for(sink.options, given)
+  writing.takes_letters, writing.is_queue, writing.by_tries = true, true, node.args.backoff > 1
+  node.sink = sink.declare(OWNER, address, writing)
 end
 
 -- Running -----------------------------------------------------------------------------------------

@@ -31,6 +31,10 @@ end
 ---@field owners fun(cursor: luastream.Cursor, list: table): table<integer, integer>, table<integer, boolean>
 --- A deep copy that is written as the table is; nil if it has a cycle or more than `most` values.
 ---@field copy fun(value: table, most: integer): table?
+--- A value as bytes from which `thaw` makes one that behaves alike, and whether it is sure to be JSON;
+--- nothing if it holds a function or a cycle, or is too large.
+---@field freeze fun(value: any, most_bytes: number): string?, boolean?
+---@field thaw fun(frozen: string): any
 local codec = native.bind(provenance, big_integer.from_digits, big_integer.digits, tombstone)
 
 --- The doc of a record that has a key but no value.

@@ -2,6 +2,7 @@
 local MemoryStore = require "luastream.clients.memory_store"
 local Redis = require "luastream.clients.redis"
 local RedisStore = require "luastream.clients.redis_store"
+local address_of = require "luastream.connectors.address"
 local codec = require "luastream.json.codec"
 local environment = require "luastream.engine.environment"
 local key = require "luastream.key"
@@ -56,9 +57,14 @@ function Cache.open_store(address, given)
     local connection, options = Redis.new("ls.cache", address, Cache.options, given)
     return RedisStore.new(connection, options.ttl), options.ttl
   end
+  local stored = type(address) == "string" and address:match "^store:(.*)"
+  if stored and address_of.is_name(stored) then
+    local ttl = schema.options("ls.cache", Cache.options, given).ttl
+    return require("luastream.store.cache").new(stored, ttl), ttl
+  end
   local name = type(address) == "string" and address:match "^memory:(.*)"
   if not name then
-    script.fail 'ls.cache: the address must be "memory:", or like "redis://host:6379/0"'
+    script.fail 'ls.cache: the address must be "memory:", or like "store:name" or "redis://host:6379/0"'
   elseif name == "" then
     plan.require_loading 'ls.cache("memory:")'
   end

@@ -18,6 +18,8 @@ local shared = require "luastream.library.shared"
 ---@field operations luastream.Operation[]?
 ---@field loop luastream.Loop?
 ---@field reads luastream.Node? the node whose output it decodes
+---@field decodes luastream.Node? the same, for a fold that spares the stage above it that work
+---@field folds boolean?
 ---@field ending luastream.Node?
 ---@field stateful boolean?
 ---@field concurrency { size: integer, ordered: boolean, blocking: boolean }? its calls may overlap
@@ -150,6 +152,18 @@ local function parsing(stages, node, input)
   return stage
 end
 
+--- A fold parses what it gets, so a stage that would do only that for it need not. Receipts are for
+--- single messages, though, which that stage makes of a file's runs.
+---@param stage luastream.Stage
+---@param node luastream.Node
+local function prepare_fold(stage, node)
+  local above, source = stage.inputs[1], node.inputs[1]
+  stage.folds, stage.raw = true, false
+  if above.reads == source and source.source and not source.outputs[2] and not node.ledger then
+    stage.decodes = source
+  end
+end
+
 ---@param nodes luastream.Node[]
 ---@return luastream.Stage[]
 local function group(nodes)
@@ -161,7 +175,7 @@ local function group(nodes)
       local parses_first = stage_of[input].raw
         and step.build
         and needs.parsed
-        and not needs.sees_doc
+        and not (needs.sees_doc or step.folds)
       inputs[i] = parses_first and parsing(stages, input, stage_of[input]) or stage_of[input]
     end
     if step.operations then
@@ -172,6 +186,7 @@ local function group(nodes)
       stage.stateful, stage.consumes =
         needs.stateful, needs.operations[#needs.operations].role == "consume"
       stage.raw, stage.concurrency = stage.raw and not needs.sees_doc, needs.concurrency
+      if step.folds then prepare_fold(stage, node) end
     elseif step.build then
       stage = add_stage(
         stages,
@@ -201,6 +216,8 @@ local function routes_to(stage)
         or table.move({ stage }, 1, 1, #route + 1, { unpack(route) })
     end
   end
+  -- A fold's results are messages of their own, which a retry runs from there.
+  if stage.folds then routes[#routes + 1] = {} end
   if #routes > origins.MOST_ROUTES then
     script.fail_at(
       stage.node.where,
@@ -214,6 +231,12 @@ end
 ---@param nodes luastream.Node[]
 ---@return luastream.Stage[]
 return function(nodes)
+  for _, node in ipairs(nodes) do
+    if node.step.folds or (node.sink and node.sink.is_stream) then
+      require "luastream.plan.exactness"(nodes)
+      break
+    end
+  end
   local stages = group(nodes)
   for number = #stages, 1, -1 do
     local stage = stages[number]

@@ -18,6 +18,14 @@ local script = require "luastream.script"
 ---@field follows_batch boolean?
 ---@field reads_docs boolean? apart from its operations, it needs its records to be JSON
 ---@field also_runs luastream.Operation? in a pass of its own
+---@field ledger string? the owner of the receipts by which it drops messages that come again
+--- Of a fold:
+---@field state_name string?
+---@field is_durable boolean?
+---@field fold_inputs table<luastream.Node, true>? the nearest sources and folds above
+---@field may_repeat boolean? a retry may bring it a message that it has folded
+---@field bars_hand_back boolean? it would not know a message that came again
+--- Of any:
 ---@field ending luastream.Node? the `to` or `consume` that only handlers have followed
 
 --- What every step, handler, source and sink is declared as. It has `operations`, `build` or both.
@@ -34,6 +42,7 @@ local script = require "luastream.script"
 ---@field build (fun(stage: luastream.Stage, job: luastream.Job): fun(emit: luastream.Emit, for_retry?: boolean): luastream.Emit)?
 ---@field loop (fun(stage: luastream.Stage): luastream.Loop)? for a step that calls a function without operations
 ---@field stateful boolean? its operations run on one thread, in order
+---@field folds boolean? its results are made from state, and are messages of their own
 ---@field once boolean? a retry does not ask it again about a message that it has let through
 ---@field only_waits boolean? it passes each message on as it came, and keeps no trace of it
 ---@field undecoded boolean? what it emits is not yet known to be JSON

@@ -223,9 +223,12 @@ return {
   end,
   build = function(stage)
     return function(emit)
-      if stage.node.args.rails then return on_rails(stage, emit) end
-      local gatherer = new_gatherer(stage, emit, 0)
-      return function(batch) gatherer:push(batch) end
+      local gatherer = not stage.node.args.rails and new_gatherer(stage, emit, 0)
+      local push = gatherer and function(batch) gatherer:push(batch) end or on_rails(stage, emit)
+      local ledger = stage.node.ledger
+      if not ledger then return push end
+      -- After a restart lists end elsewhere, so what has had its effect must not get into one.
+      return function(batch) batches.pass_on(push, C.ls_batch_sieve(batch, ledger)) end
     end
   end,
 }

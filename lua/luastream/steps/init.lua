@@ -7,6 +7,8 @@ local steps = {
     "key_by",
     "lookup",
     "batch",
+    "reduce",
+    "window",
     "dedupe",
     "sample",
     "throttle",

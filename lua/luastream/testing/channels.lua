@@ -46,6 +46,7 @@ end
 ---@param name string
 ---@return luastream.Channel
 function Channels:find(name)
+  name = name:match "^stream:(.*)" or name
   if self.by_name[name] then return self.by_name[name] end
   local names, found = {}, {}
   for known, channel in pairs(self.by_name) do

@@ -2,6 +2,8 @@
 --- replacements stand only while the script runs, so a spec's own code sees the real ones.
 local Cache = require "luastream.library.cache"
 local MemoryStore = require "luastream.clients.memory_store"
+local Store = require "luastream.store"
+local address_of = require "luastream.connectors.address"
 local codec = require "luastream.json.codec"
 local environment = require "luastream.engine.environment"
 local http = require "luastream.clients.http"
@@ -61,12 +63,14 @@ function outside.replacements(path, options, run)
       "perform",
       function(exchange) return answer(options.http or missing "http", exchange) end,
     },
+    { Store, "open", Store.scratch },
     { ls, "redis", function() return redis end },
     {
       Cache,
       "open_store",
       function(address, given)
-        local _, ttl = open_store(address, given)
+        local is_stored = type(address) == "string" and address:find "^store:[%w._-]+$"
+        local _, ttl = open_store(is_stored and "memory:" .. address or address, given)
         local store =
           MemoryStore.new(prefix .. (address == "memory:" and #run.stores or address), ttl)
         run.stores[#run.stores + 1] = store
@@ -79,11 +83,11 @@ function outside.replacements(path, options, run)
       function(address, given)
         for name, docs in pairs(type(address) == "string" and options.tables or {}) do
           local bare = address:match "^[^?]*"
-          if bare == name or bare:sub(-#name - 1) == "/" .. name then
+          if bare == name or bare:sub(-#name - 1) == "/" .. name or bare == "stream:" .. name then
             return (codec.decode(ls.json.encode(ls.array(docs))))
           end
         end
-        if type(address) == "string" and address:find "://" then
+        if address_of.scheme(address) then
           script.fail "ls.read: the test has no table for this address"
         end
         return read(address, given)

@@ -1,0 +1,218 @@
+--- The fold behind `window`. Times are whole microseconds.
+local Clock = require "luastream.folds.clock"
+local calls = require "luastream.folds.calls"
+local core = require "luastream.core"
+local failures = require "luastream.engine.failures"
+local ffi = require "ffi"
+local panes = require "luastream.folds.panes"
+local paths = require "luastream.fusion.paths"
+local runtime = require "luastream.fusion.runtime"
+local shapes = require "luastream.fusion.shapes"
+local time = require "luastream.library.time"
+
+local C = core.C
+
+local MICROS = 1e6
+--- A message from further ahead would close every window, and make all that follow it late.
+local MOST_SECONDS_AHEAD = 86400
+--- The state's entry for the clock.
+local CLOCK = false
+
+---@param seconds number?
+---@return number
+local function micros(seconds) return math.floor((seconds or 0) * MICROS + 0.5) end
+
+---@class luastream.Windows: luastream.Folder
+---@field node luastream.Node
+---@field args table
+---@field size number
+---@field slide number
+---@field gap number?
+---@field clock luastream.Clock
+---@field seconds number? the time of the message at hand, if the script gives one
+---@field copies_doc boolean each of a message's windows needs a doc of its own
+---@field prefixes table<number, string> by start
+---@field earliest_due number no window stops before it
+---@field write function
+---@field late luastream.Batch?
+---@field late_writer luastream.Writer?
+---@field taker luastream.Taker
+---@field verdicts luastream.Verdicts
+local Windows = { is_silent = true }
+Windows.__index = Windows
+
+---@param stage luastream.Stage
+---@param job luastream.Job
+---@param verdicts luastream.Verdicts
+---@return luastream.Windows
+function Windows.new(stage, job, verdicts)
+  local node = assert(stage.node)
+  local args = node.args
+  local function fail_on_refusal(refused)
+    job:fail(
+      ("%s: late_to refused %s:\n  %s"):format(
+        node.where,
+        failures.place_of(refused.records),
+        core.text(refused.records[0].failure.message)
+      )
+    )
+    C.ls_batch_abandon(refused, 0)
+  end
+  return setmetatable({
+    node = node,
+    args = args,
+    size = micros(args.size),
+    slide = micros(args.slide or args.size),
+    gap = args.gap and micros(args.gap),
+    clock = Clock.new(job, node.fold_inputs, micros(args.lateness), args.idle),
+    copies_doc = args.slide ~= nil and paths.may_change(stage.operations[#stage.operations].uses),
+    prefixes = {},
+    earliest_due = -math.huge,
+    write = calls.writer(shapes(runtime.emit)),
+    late_writer = job.writers[node],
+    taker = { take = fail_on_refusal },
+    verdicts = verdicts,
+  }, Windows)
+end
+
+function Windows:open(state)
+  self.state, state.due_of = state, panes.due
+  self.clock.time = state:get(CLOCK) or -math.huge
+end
+
+-- Folding -----------------------------------------------------------------------------------------
+
+function Windows:before_batch() self.clock:look(true) end
+
+function Windows:step(value, doc, msg, at, record)
+  if at then return panes.join_session(self.args, value or {}, at, record, doc, msg) end
+  return calls.fold(self.args, value, doc, msg)
+end
+
+--- Returns the reason to fail the message, unless `late_to` takes it.
+---@param cursor luastream.Cursor
+---@param seconds number
+---@return string?
+function Windows:turn_away(cursor, seconds)
+  if self.late_writer then
+    self.late = self.late or C.ls_batch_derive(cursor["in"])
+    C.ls_batch_add(self.late, cursor.record)
+    return nil
+  end
+  if seconds > self.state.now + MOST_SECONDS_AHEAD then
+    return ("its time, %.14g, is more than a day ahead; a time is in seconds"):format(seconds)
+  end
+  return ("it is late: its time is %s, and windows are closed up to %s. Allow more lateness, or give late_to"):format(
+    time.format(seconds),
+    time.format(self.clock.time / MICROS)
+  )
+end
+
+---@return string? problem
+function Windows:fold_windows(run, key, doc, msg, at, first)
+  local state = self.state
+  for start = first, at, self.slide do
+    local prefix = self.prefixes[start] or panes.prefix(start, start + self.size)
+    self.prefixes[start] = prefix
+    local own = self.copies_doc and type(doc) == "table" and runtime.copy(doc) or doc
+    local acc = calls.fold(self.args, state:take(panes.window_key(prefix, key)), own, msg)
+    local problem = not run.rejected and state:offer(acc)
+    if problem or run.rejected then return problem or nil end
+  end
+end
+
+---@return string? problem
+function Windows:fold_session(run, key, doc, msg, at)
+  local note = { time = at, now = self.clock.time, gap = self.gap }
+  local sessions = self.state:take(panes.session_key(key), note)
+  local problem = self.state:offer(self:step(sessions, doc, msg, note, run.cursor.record))
+  return problem and (problem:gsub('^the field "%d+%.value"', "the result"):gsub('"%d+%.value%.', '"'))
+end
+
+function Windows:fold(run, key, doc, msg)
+  local state, cursor, now = self.state, run.cursor, self.clock.time
+  if state.touched_count > 0 then state:undo() end
+  local seconds = self.seconds or time.of_event(cursor.envelope.time, "msg.time")
+  if seconds > state.now + MOST_SECONDS_AHEAD then return self:turn_away(cursor, seconds) end
+  local at, stop, problem = micros(seconds), nil, nil
+  if self.gap then
+    stop = at + self.gap
+    if at < now and not panes.is_within(state:get(panes.session_key(key)), at, now) then
+      return self:turn_away(cursor, seconds)
+    end
+    problem = self:fold_session(run, key, doc, msg, at)
+  else
+    local first = (math.floor((at - self.size) / self.slide) + 1) * self.slide
+    stop = first + self.size
+    if stop <= now then return self:turn_away(cursor, seconds) end
+    problem = self:fold_windows(run, key, doc, msg, at, first)
+  end
+  if problem or run.rejected then return problem end
+  C.ls_cursor_keep(cursor)
+  state:accept(cursor.out)
+  self.earliest_due = math.min(self.earliest_due, stop)
+  self.clock:note(C.ls_batch_lane_of(cursor["in"], cursor.record), at)
+end
+
+--- The clock is saved with the messages that have moved it.
+function Windows:results(out)
+  self:save_clock()
+  return calls.only_failures(out)
+end
+
+function Windows:save_clock()
+  if self.clock.time > -math.huge then self.state:set(CLOCK, self.clock.time) end
+end
+
+function Windows:after_batch()
+  local late, writer = self.late, self.late_writer
+  if not (late and writer) then return end
+  self.late, late = nil, C.ls_batch_let_go(late, C.LS_UNTIL_HANDLED)
+  writer:refuse_to(late.lane, self.taker)
+  writer:write(writer.refuses_late and self.verdicts:watch(late) or late, "dead_lettered")
+end
+
+function Windows:flush()
+  if self.late_writer then self.late_writer:flush() end
+end
+
+-- Closing -----------------------------------------------------------------------------------------
+
+function Windows:next_look() return self.clock:next_look() end
+
+---@param a table
+---@param b table
+local function closes_first(a, b)
+  if a.stop ~= b.stop then return a.stop < b.stop end
+  return a.name < b.name
+end
+
+--- Windows leave by their stops and then their keys, however the messages were cut into batches.
+function Windows:take_due(batch, is_end, checkpoint)
+  if self.clock:next_look() then self.clock:look() end
+  local state, closed = self.state, {}
+  local now = is_end and not state.is_durable and 2 ^ 63 or self.clock.time
+  if self.earliest_due > now then return false end
+  checkpoint()
+  local page, following = state:page_due(now)
+  self.earliest_due, self.prefixes = following or math.huge, {}
+  for _, saved in ipairs(page) do
+    local key, list = panes.of(saved.key --[[@as string]], saved.value)
+    repeat
+      local pane = table.remove(list, 1)
+      closed[#closed + 1], pane.key, pane.name = pane, key, saved.key
+    until not list[1] or list[1].stop > now or list[1].stop >= (following or math.huge)
+    state:set(saved.key, list[1] and list)
+    self.earliest_due = math.min(self.earliest_due, list[1] and list[1].stop or math.huge)
+  end
+  table.sort(closed, closes_first)
+  for _, pane in ipairs(closed) do
+    local start, stop = pane.start / MICROS, pane.stop / MICROS
+    local result = { key = pane.key, start = start, stop = stop, value = pane.value }
+    ffi.cast("ls_envelope *", self.write(batch, nil, pane.key, result).envelope).time = start
+  end
+  self:save_clock()
+  return page[1] ~= nil
+end
+
+return Windows
