@@ -53,6 +53,8 @@ add_executable(empty EXCLUDE_FROM_ALL tools/benchmark/empty.c)
 target_link_libraries(empty PRIVATE -Wl,--no-as-needed PkgConfig::LIBRARIES m)
 add_executable(bare_loop EXCLUDE_FROM_ALL tools/benchmark/bare_loop.c)
 target_link_libraries(bare_loop PRIVATE PkgConfig::LIBRARIES)
+add_executable(bare_store EXCLUDE_FROM_ALL tools/benchmark/bare_store.c)
+target_link_libraries(bare_store PRIVATE PkgConfig::LIBRARIES)
 
 if(LUASTREAM_FUZZ)
   foreach(target json_index framers archives)

@@ -32,4 +32,10 @@ function events.luastream(job, input, output, flags)
   return command:format(settings.root, flags or "", settings.root, job, input, output)
 end
 
+--- The command with which a plain loop does one of the jobs in yardstick.lua.
+function events.yardstick(job)
+  local command = "luajit '%s/tools/benchmark/yardstick.lua' %s <%s >out.ndjson"
+  return command:format(settings.root, job, events.file())
+end
+
 return events

@@ -7,6 +7,7 @@ local settings = require "settings"
 local FAMILIES = {
   require "workloads.files",
   require "workloads.reload",
+  require "workloads.state",
   require "workloads.kafka",
   require "workloads.join",
   require "workloads.http",

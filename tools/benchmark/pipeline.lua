@@ -65,4 +65,20 @@ function workloads.rejects(events)
     :dead_letter "dead.ndjson"
 end
 
+function workloads.aggregate(events)
+  return events:reduce(function(total, doc)
+    total = total or { count = 0, quantity = 0 }
+    total.count, total.quantity = total.count + 1, total.quantity + doc.quantity
+    return total
+  end, { key = "user.id" })
+end
+
+function workloads.keys(events)
+  ls.configure { memory = "256MB" }
+  return events:reduce(
+    function(total) return { count = (total and total.count or 0) + 1 } end,
+    { key = "id", emit = "end" }
+  )
+end
+
 workloads[arg[1]](ls.from(arg[2])):to(arg[3])

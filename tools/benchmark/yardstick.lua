@@ -1,5 +1,5 @@
 -- What one would write without an engine: a LuaJIT loop over lua-cjson.
--- usage: luajit yardstick.lua filter|edit|reshape < INPUT > OUTPUT
+-- usage: luajit yardstick.lua filter|edit|reshape|aggregate < INPUT > OUTPUT
 local cjson = require "cjson"
 
 local jobs = {}
@@ -20,6 +20,15 @@ function jobs.reshape(doc)
     path = doc.request.path,
     total = doc.price * doc.quantity,
   }
+end
+
+local totals = {}
+
+function jobs.aggregate(doc)
+  local total = totals[doc.user.id] or { count = 0, quantity = 0 }
+  totals[doc.user.id] = total
+  total.count, total.quantity = total.count + 1, total.quantity + doc.quantity
+  return cjson.encode(total)
 end
 
 local job = jobs[arg[1]]

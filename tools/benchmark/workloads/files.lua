@@ -19,11 +19,6 @@ local JQ = {
 
 local function ours(job, flags) return events.luastream(job, events.file(), "out.ndjson", flags) end
 
-local function yardstick(job)
-  local command = "luajit '%s/tools/benchmark/yardstick.lua' %s <%s >out.ndjson"
-  return command:format(settings.root, job, events.file())
-end
-
 local function jq(job) return ("jq -c '%s' %s >out.ndjson"):format(JQ[job], events.file()) end
 
 local function remove_outputs()
@@ -72,7 +67,7 @@ local function against_yardstick(job, target)
   return function(name)
     race(name, {
       ours = ours(name),
-      other = yardstick(job),
+      other = events.yardstick(job),
       jq = jq(name),
       against = "lua-cjson " .. job,
       target = target,
