@@ -215,6 +215,7 @@ typedef struct {
   uint32_t count;
   uint32_t failures;
   uint32_t lane; /* batches of one lane keep their order */
+  bool is_checked; /* its source knows each record to be JSON, as a cursor would leave it */
   uint8_t mark;  /* LS_FLUSH and LS_END are empty batches that tell stages to let go */
 } ls_batch;
 

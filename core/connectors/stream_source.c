@@ -112,9 +112,11 @@ static void begin(stream_source *self) {
 
 static void prepare(stream_source *self, ls_batch *batch) {
   const ls_stream_source_options *options = &self->options;
+  batch->is_checked = true;
   for (ls_record *record = batch->records; record < batch->records + batch->count; record++) {
     bool is_checked = record->kind == LS_JSON && options->kind != LS_TEXT;
     if (record->kind != LS_TOMBSTONE && !is_checked) record->kind = options->kind;
+    batch->is_checked &= is_checked && record->length <= options->max_message;
     if (record->length <= options->max_message) continue;
     ls_arena *extras = &ls_body(batch)->extras;
     ls_failure failure = {.kind = LS_DECODE,

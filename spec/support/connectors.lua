@@ -145,6 +145,20 @@ local sources = {
       }
     end,
   },
+  {
+    name = "a stream",
+    replays = true,
+    remembers = true,
+    open = function(box, messages)
+      local name = servers.unique "in"
+      write_lane(box, name, messages, 0)
+      box:lines(("ls.from(%q):to 'stream:%s'"):format(name, name))
+      return {
+        code = quoted(("stream:%s?group=g"):format(name)),
+        acknowledged = function() return tonumber(box:output("luastream streams"):match " g +(%d+)") end,
+      }
+    end,
+  },
 }
 
 ---@type spec.SinkFixture[]
@@ -196,6 +210,16 @@ local sinks = {
         lines = function() return topic:values() end,
         stall = function() servers.freeze "kafka" end,
         resume = function() servers.thaw "kafka" end,
+      }
+    end,
+  },
+  {
+    name = "a stream",
+    open = function(box)
+      local address = "stream:" .. servers.unique "out"
+      return {
+        code = quoted(address),
+        lines = function() return box:lines(("ls.from %q:to '-'"):format(address), "--until-end") end,
       }
     end,
   },

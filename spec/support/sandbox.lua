@@ -143,7 +143,7 @@ Process.__index = Process
 
 function Process:log() return self.box:read(self.name .. ".log") or "" end
 
-function Process:output() return self.box:read(self.name .. ".out") end
+function Process:output() return self.box:read(self.name .. ".out") or "" end
 
 --- Nil while it runs.
 function Process:status() return tonumber(self.box:read(self.name .. ".status") or "") end

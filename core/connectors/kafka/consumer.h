@@ -39,6 +39,7 @@ struct ls_kafka_consumer {
   size_t batch_bytes, bytes_since_refill;
   unsigned in_flight;
   double assigned_at;
+  double shared_since; /* with a store: since when it lacks partitions, or 0 */
   bool is_member;   /* it has an assignment, which may be empty */
   bool wants_marks; /* it was asked to catch up, and must find out how far that is */
   bool catching_up;
@@ -50,6 +51,8 @@ static inline bool ls_consumer_is_ending(const ls_kafka_consumer *self) {
   return self->stopping || self->client.hopeless;
 }
 
+/* Seconds after which the partitions of a member that has crashed have come to us. */
+double ls_consumer_patience(const ls_kafka_consumer *self);
 /* Made on first use. */
 ls_partition *ls_consumer_partition(ls_kafka_consumer *self, const char *topic, int32_t number);
 /* Takes verdicts and requests, after waiting up to `seconds` for one. */
@@ -76,9 +79,11 @@ void ls_group_leave(ls_kafka_consumer *self);
 /* Has librdkafka commit what is finished of a partition. */
 void ls_group_offer(const ls_partition *partition);
 
-/* With a store. Replaces the group's offsets in an assignment by the store's. Returns false, having
- * given up, if they do not fit. */
+/* With a store. Replaces the group's offsets in an assignment by the store's. Returns false if it
+ * lacks a partition, and also, having given up, if they do not fit. */
 bool ls_places_take(ls_kafka_consumer *self, rd_kafka_topic_partition_list_t *list);
 /* Commits what is finished to the store, and only then to the group. Returns false if the store
  * has failed. */
 bool ls_places_keep(ls_kafka_consumer *self);
+/* Keeps them, and gives up if another member has had partitions for too long to be a dead one. */
+void ls_places_look(ls_kafka_consumer *self);

@@ -92,6 +92,10 @@ static bool pin_starts(ls_kafka_consumer *self, partition_list *list) {
 static void take(ls_kafka_consumer *self, partition_list *list) {
   self->is_member = pin_starts(self, list);
   self->assigned_at = ls_clock();
+  if (self->options.store && !self->is_member) {
+    rd_kafka_assign(self->handle, &(partition_list){0});
+    return;
+  }
   for (int i = 0; i < list->cnt; i++) ls_partition_open(partition_at(self, list, i));
   if (is_cooperative(self)) {
     check(self, rd_kafka_incremental_assign(self->handle, list));

@@ -7,6 +7,10 @@
 #include "connectors/kafka/consumer.h"
 #include "store/place.h"
 
+static const char *group_of(const ls_kafka_consumer *self) {
+  return ls_kafka_property(&self->client, "group.id", "");
+}
+
 static bool refuse(ls_kafka_consumer *self, char *reason) {
   ls_kafka_give_up(&self->client, reason);
   free(reason);
@@ -37,12 +41,11 @@ static bool check_offset(ls_partition *partition, const char *group, int64_t com
 }
 
 bool ls_places_take(ls_kafka_consumer *self, rd_kafka_topic_partition_list_t *list) {
-  const char *group = ls_kafka_property(&self->client, "group.id", "");
+  const char *group = group_of(self);
   for (int i = 0; i < list->cnt; i++) ls_consumer_partition(self, list->elems[i].topic, list->elems[i].partition);
-  if ((size_t)list->cnt < self->count) {
-    return refuse(self, ls_print("the group \"%s\" has another member, but state cannot follow a "
-                                  "partition to it. Run one instance of a pipeline with a fold", group));
-  }
+  bool is_shared = (size_t)list->cnt < self->count;
+  self->shared_since = !is_shared ? 0 : self->shared_since > 0 ? self->shared_since : ls_clock();
+  if (is_shared) return false;
   ls_change *change = ls_change_new(self->options.store);
   for (int i = 0; i < list->cnt && !self->client.hopeless; i++) {
     rd_kafka_topic_partition_t *each = &list->elems[i];
@@ -74,4 +77,11 @@ bool ls_places_keep(ls_kafka_consumer *self) {
     if (partition->queue && partition->finished >= 0) ls_group_offer(partition);
   }
   return true;
+}
+
+void ls_places_look(ls_kafka_consumer *self) {
+  ls_places_keep(self);
+  if (self->shared_since == 0 || ls_clock() < self->shared_since + ls_consumer_patience(self)) return;
+  refuse(self, ls_print("the group \"%s\" has another member, but state cannot follow a partition to "
+                        "it. Run one instance of a pipeline with a fold", group_of(self)));
 }

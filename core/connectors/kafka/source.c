@@ -189,6 +189,10 @@ static bool read_round(ls_kafka_consumer *self) {
   return more;
 }
 
+double ls_consumer_patience(const ls_kafka_consumer *self) {
+  return strtod(ls_kafka_property(&self->client, "session.timeout.ms", "0"), NULL) / 1000 * 1.5 + 1;
+}
+
 static void report_if_caught_up(ls_kafka_consumer *self) {
   if (self->wants_marks && ls_consumer_find_marks(self)) {
     self->wants_marks = false;
@@ -201,10 +205,7 @@ static void report_if_caught_up(ls_kafka_consumer *self) {
     others += !self->partitions[i]->queue;
   }
   if (others > 0 && self->options.until_end) {
-    /* Their owner may have crashed. Then they come to us when its session is over. */
-    double session =
-        strtod(ls_kafka_property(&self->client, "session.timeout.ms", "0"), NULL) / 1000;
-    if (ls_clock() < self->assigned_at + session * 1.5 + 1) return;
+    if (ls_clock() < self->assigned_at + ls_consumer_patience(self)) return;
     ls_notify(&self->client.owner, LS_WARNING,
               "%zu of %zu partitions are left to other members of the group", others, self->count);
   }
@@ -259,7 +260,7 @@ static void consume(ls_kafka_consumer *self) {
       told_at = ls_clock();
     }
     if (self->options.store && ls_clock() >= kept_at + TICK_SECONDS) {
-      ls_places_keep(self);
+      ls_places_look(self);
       kept_at = ls_clock();
     }
     ls_consumer_serve(self, more ? 0 : TICK_SECONDS);

@@ -84,8 +84,10 @@ function kafka_source.start(endpoint, id, port, on_hopeless)
   local options, how = endpoint.options, ffi.new "ls_kafka_source_options" --[[@as any]]
   if options.folds then
     how.store, how.folds = require("luastream.store").open().handle, options.folds
+    -- It must be told of all its partitions at once, and pass over no record.
+    endpoint.properties["partition.assignment.strategy"] = "range"
+    endpoint.properties["auto.offset.reset"] = "error"
   end
-  endpoint.properties["auto.offset.reset"] = options.folds and "error" or "earliest"
   if endpoint.starts_afresh then id = math.random(2 ^ 24, 2 ^ 31) end -- no earlier reader's
   endpoint.arrays = { kafka.to_c(endpoint.properties), core.strings(endpoint.topics) }
   how.properties, how.topics = endpoint.arrays[1], endpoint.arrays[2]

@@ -135,6 +135,22 @@ function fused_stage.here(job, stage, emit)
   end)
 end
 
+--- Has a stage that would only decode leave out the batches that need none of that.
+---@param job luastream.Job
+---@param stage luastream.Stage
+---@param pass luastream.Emit
+---@param push luastream.Emit
+---@return luastream.Emit
+local function sparing_checked(job, stage, pass, push)
+  if stage.operations[1] then return push end
+  return function(batch)
+    if not batch.is_checked then return push(batch) end
+    local feed = job.feeds[stage.reads]
+    if feed then feed:count(batch.lane, batch.count, batch.records[batch.count - 1].serial) end
+    return pass(batch)
+  end
+end
+
 ---@param job luastream.Job
 ---@param stage luastream.Stage
 ---@param emit luastream.Emit
@@ -145,17 +161,18 @@ function fused_stage.open(job, stage, emit, for_retry)
   if stage.outputs[1] and stage.outputs[1].decodes then return emit end
   if stage.concurrency then return concurrent_stage(job, stage, emit, deliver, for_retry) end
   local pool = stage.version.pools.shared
-  if not pool or stage.stateful then return fused_stage.here(job, stage, emit) end
+  if not pool or stage.stateful then return sparing_checked(job, stage, emit, fused_stage.here(job, stage, emit)) end
 
   local window = Window.new(emit, pool.size * BATCHES_PER_THREAD)
-  return function(batch)
-    if batch.mark ~= C.LS_DATA then return window:pass(batch) end
+  local function pass(batch) window:pass(batch) end
+  return sparing_checked(job, stage, pass, function(batch)
+    if batch.mark ~= C.LS_DATA then return pass(batch) end
     local lane, cursor = batch.lane, new_cursor(stage, batch)
     ---@type fun()?
     local await = pool:lend(stage, cursor)
     local function advance() await = (await or pool:lend(stage, cursor))() end
     window:add(lane, function() work_through(job, stage, cursor, advance, deliver) end)
-  end
+  end)
 end
 
 return fused_stage

@@ -15,6 +15,8 @@ local script = require "luastream.script"
 local settings = require "luastream.settings"
 
 local DEFAULT_MEMORY = 2 ^ 27
+--- The rest is for the copy that a spill makes.
+local HEAP_SHARE = 0.7
 --- Freezing large accumulators is put off for long enough to take a small share of the time.
 local BYTES_FROZEN_A_SECOND = 2e7
 
@@ -158,7 +160,7 @@ end
 
 --- Leaves the state to the store once it takes too much of the heap.
 function Fold:limit_memory()
-  local allowed = (settings.state_memory or DEFAULT_MEMORY) / 1024 / self.stage.version.folds
+  local allowed = (settings.state_memory or DEFAULT_MEMORY) * HEAP_SHARE / 1024 / self.stage.version.folds
   if collectgarbage "count" < self.kept.heap_floor + allowed then return end
   collectgarbage()
   if collectgarbage "count" < self.kept.heap_floor + allowed / 2 then return end

@@ -80,8 +80,11 @@ end
 ---@return luastream.EmbeddedStore
 function Store.scratch() return new(nil) end
 
---- Frees a scratch store.
+--- Waits for its commits, and frees it.
 function Store:close()
+  for folder, store in pairs(opened) do
+    if store == self then opened[folder] = nil end
+  end
   self:await_all()
   scheduler.close(self.port)
   C.ls_view_free(ffi.gc(self.view, nil))

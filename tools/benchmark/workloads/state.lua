@@ -48,11 +48,14 @@ local function streams(name)
   remove_outputs()
 end
 
---- Each key comes twice, half the input apart, so its second message finds it on disk.
+local SCATTERED_KEYS = [[BEGIN { for (n = 0; n < count + count / 10; n++) printf "{\"id\":%d}\n", n * 7919 % count }]]
+local CHECK_COUNTS = [[{ seen[$0]++ } END { exit NR != count || seen["{\"count\":2}"] != count / 10 }]]
+
+--- A tenth of the keys come again at the end, when they have long been on disk.
 local function keys(name)
   local count = settings.count * KEYS_AN_EVENT
-  local input = ("awk 'BEGIN { for (n = 0; n < 2 * %d; n++) printf \"{\\\"id\\\":%%d}\\n\", n * 7919 %% %d }'"):format(count, count)
-  local check = ("awk '$0 != \"{\\\"count\\\":2}\" { exit 1 } END { exit NR != %d }' out.ndjson"):format(count)
+  local input = ("awk -v count=%d '%s'"):format(count, SCATTERED_KEYS)
+  local check = ("awk -v count=%d '%s' out.ndjson"):format(count, CHECK_COUNTS)
   process.run(input .. " >keys.ndjson")
   local started = clock.now()
   local megabytes = measure.megabytes("%s " .. events.luastream("keys", "keys.ndjson", "out.ndjson"))
