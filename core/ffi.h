@@ -154,7 +154,8 @@ typedef enum {
   LS_JSON_RUN_OF_LISTS /* the same, where a top-level array stands for its elements */
 } ls_record_kind;
 
-typedef enum { LS_DECODE, LS_REJECTED, LS_ERROR, LS_REFUSED } ls_failure_kind;
+/* The last is only for a part that a step has taken out of its list, and that is done when that is. */
+typedef enum { LS_DECODE, LS_REJECTED, LS_ERROR, LS_REFUSED, LS_ABSORBED } ls_failure_kind;
 
 typedef struct {
   ls_slice message;
@@ -551,6 +552,8 @@ void ls_change_unless_there(ls_change *change);
 void ls_change_clear(ls_change *change, const char *space);
 /* LS_SETTLED brings it back, with the `value` 1 if it was committed. Free it then. */
 void ls_change_submit(ls_change *change, const ls_port *port);
+/* Submits it, blocks until it is back, and frees it. Returns whether it was committed. */
+bool ls_change_finish(ls_change *change);
 double ls_change_result(const ls_change *change);
 void ls_change_free(ls_change *change);
 

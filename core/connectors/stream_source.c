@@ -86,7 +86,7 @@ static void begin(stream_source *self) {
   const ls_stream_source_options *options = &self->options;
   ls_store *store = self->view->store;
   if (ls_store_is_claimed(store)) {
-    ls_change_finish(ls_change_new(store)); /* a sink may be making the stream */
+    ls_store_await(store); /* a sink may be making the stream */
   } else if (!options->until_end) {
     watch_folder(self);
   }
@@ -198,7 +198,7 @@ static void run(void *argument) {
   ls_store_ignore(store, &self->base.verdicts);
   ls_source_end(&self->base, LS_STOPPED);
   while (self->in_flight > 0) serve(self, -1);
-  if (self->base.place) ls_change_finish(ls_change_new(store));
+  if (self->base.place) ls_store_await(store);
   ls_port_send(&self->base.port, LS_CLOSED, 0, NULL);
 }
 

@@ -124,7 +124,7 @@ ls_batch *ls_batch_sieve(ls_batch *batch, const char *owner) {
 }
 
 static void sign(walk *self, const ls_record *record) {
-  if (record->failure) return;
+  if (record->failure && record->failure->kind != LS_ABSORBED) return;
   for (uint32_t i = 0; i < record->envelope->part_count; i++) sign(self, &record->envelope->parts[i]);
   ls_receipt receipt;
   if (record->envelope->part_count > 0 || !identify(self, record, &receipt)) return;

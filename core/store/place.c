@@ -109,7 +109,7 @@ ls_place *ls_place_open(ls_view *view, const char *input, const char *reader, co
   place->input = ls_copy_string(input);
   place->reader = ls_copy_string(reader);
   place->folds = ls_copy_string(folds);
-  *problem = ls_change_finish(ls_change_new(view->store)) ? NULL : ls_copy_string("the store has failed");
+  *problem = NULL;
   ls_sql *sql = ls_view_sql(view);
   const char *text = "SELECT next FROM positions WHERE input = ? AND reader = ? AND owner = ''";
   place->position = ls_sql_integer(ls_sql_rows(sql, text, "tt", input, reader), -1);

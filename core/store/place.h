@@ -15,7 +15,7 @@ typedef struct ls_place {
   ls_ledger *ledgers;       /* once a batch is out, the first worker's */
 } ls_place;
 
-/* Loads the place, after all that the store has been given. Returns null, and sets `*problem`, to
+/* Loads the place, whose last reader's changes must be committed. Returns null, and sets `*problem`, to
  * be freed, if it cannot be read or a fold's state belongs to another position. */
 ls_place *ls_place_open(ls_view *view, const char *input, const char *reader, const char *folds,
                         char **problem);

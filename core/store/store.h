@@ -87,8 +87,8 @@ void ls_view_list(ls_view *view, sqlite3_stmt *rows, void (*fill)(ls_view *view)
 void ls_change_edit(ls_change *change, ls_edit edit);
 /* One that is not `urgent` waits up to a quarter of a second for another to go with. */
 void ls_change_queue(ls_change *change, bool urgent);
-/* Waits until the change, and so all before it, is committed, and frees it. */
-bool ls_change_finish(ls_change *change);
+/* Blocks until the store is done with all that it has been given. */
+static inline void ls_store_await(ls_store *store) { ls_change_finish(ls_change_new(store)); }
 
 void ls_entries_write(ls_sql *sql, ls_change *change);
 void ls_entries_expire(ls_sql *sql);

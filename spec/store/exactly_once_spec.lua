@@ -112,6 +112,19 @@ describe("from stream to stream", function()
     end)
   end
 
+  it("a message that a step has folded into another of its list does not come again", function()
+    box:fill_numbered("in", 1, 4)
+    local script = [[local input = ls.from "stream:in?group=g"
+      input:batch { count = 2 }:map(function(list)
+        for _ = 2, #list do list[1].n = list[1].n + table.remove(list).n end
+        return list
+      end):to "stream:a"
+      input:consume(function() assert(%s) end)]]
+    box:refuses(script:format "false", 1, "assertion failed")
+    box:lines(script:format "true", "--until-end")
+    assert.same({ '[{"n":3}]', '[{"n":7}]' }, box:stream "a")
+  end)
+
   it("what could not be exact is refused", function()
     local FOLD, SINK = ":reduce(f, { name = 'n' }):to '-'", ":to 'stream:a'"
     local prelude = "local function f(a) return a end local s = ls.from 'stream:in?group=g' local t = "

@@ -46,6 +46,7 @@ bool ls_places_take(ls_kafka_consumer *self, rd_kafka_topic_partition_list_t *li
   bool is_shared = (size_t)list->cnt < self->count;
   self->shared_since = !is_shared ? 0 : self->shared_since > 0 ? self->shared_since : ls_clock();
   if (is_shared) return false;
+  ls_store_await(self->options.store);
   ls_change *change = ls_change_new(self->options.store);
   for (int i = 0; i < list->cnt && !self->client.hopeless; i++) {
     rd_kafka_topic_partition_t *each = &list->elems[i];

@@ -224,10 +224,14 @@ function Feed:is_spent()
   return self.outcome ~= nil and not next(self.queues) and not next(self.awaited)
 end
 
+--- Whether a source that has ended had more that was wanted.
+---@return boolean
+function Feed:has_ended_early() return not (self:is_exhausted() or self.head.unwanted) end
+
 --- After the last version's end.
 function Feed:note_early_end()
   local source = assert(self.node.source)
-  if self.outcome == C.LS_EXHAUSTED or self.head.unwanted then return end
+  if not self:has_ended_early() then return end
   if source.replayable then
     self.job.cut_short[source] = true
   elseif self.outcome == C.LS_STOPPED_MID_MESSAGE and not self.job.failed then

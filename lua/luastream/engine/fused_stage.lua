@@ -158,7 +158,7 @@ end
 ---@return luastream.Emit
 function fused_stage.open(job, stage, emit, for_retry)
   local function deliver(out) batches.pass_on(emit, out) end
-  if stage.outputs[1] and stage.outputs[1].decodes then return emit end
+  if stage.is_spared then return emit end
   if stage.concurrency then return concurrent_stage(job, stage, emit, deliver, for_retry) end
   local pool = stage.version.pools.shared
   if not pool or stage.stateful then return sparing_checked(job, stage, emit, fused_stage.here(job, stage, emit)) end

@@ -134,13 +134,13 @@ local function prepare(job, stage)
     or function(emit, for_retry) return fused_stage.open(job, stage, emit, for_retry) end
   local node = stage.node
   local ends_step = node and not node.step.undecoded
-    or stage.reads
+    or stage.reads and not stage.is_spared
     or not node and stage.operations[1]
   function stage.open(emit, for_retry)
     local push = open(ends_step and meters.counting("out", stage.last, emit) or emit, for_retry)
     return job:gate(
       stage,
-      as_step(stage.first, node and meters.counting("in", node.id, push) or push)
+      as_step(stage.first, node and not stage.decodes and meters.counting("in", node.id, push) or push)
     )
   end
 end

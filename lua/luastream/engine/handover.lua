@@ -81,6 +81,9 @@ local function can_go_back(job, nodes)
   for _, feed in pairs(job.feeds) do
     if feed.is_dropped then return false end
   end
+  for _, stage in ipairs(job:stages()) do
+    if stage.folds and stage.node.bars_hand_back then return false end
+  end
   return true
 end
 

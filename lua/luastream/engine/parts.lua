@@ -12,6 +12,8 @@ local C = core.C
 --- No retry takes a message that a later one has taken over.
 local NEVER_RETRIED = 2 ^ 32 - 1
 
+local ABSORBED = ffi.new("ls_failure", { kind = C.LS_ABSORBED })
+
 local parts = {}
 
 --- Adds a part as failed, at `position` among the results.
@@ -36,14 +38,21 @@ local function fail_part(run, part, reason, position)
   out.records[position] = moved
 end
 
---- Gives the results an envelope with these parts.
+--- Gives the results an envelope with these parts, and those that the list has absorbed.
 ---@param cursor luastream.Cursor
 ---@param records luastream.Record[]
-local function set_parts(cursor, records)
-  local envelope, array =
-    C.ls_batch_envelope(cursor.out, cursor.envelope), ffi.new("ls_record[?]", #records)
+---@param absorbed? luastream.Record[] more of those
+local function set_parts(cursor, records, absorbed)
+  local count, before = #records, cursor.envelope
+  table.move(absorbed or {}, 1, #(absorbed or {}), count + 1, records)
+  for i = 0, before.part_count - 1 do
+    local failure = before.parts[i].failure
+    records[#records + 1] = failure ~= nil and failure.kind == C.LS_ABSORBED and before.parts + i or nil
+  end
+  local envelope, array = C.ls_batch_envelope(cursor.out, before), ffi.new("ls_record[?]", #records)
   for i, record in ipairs(records) do
     array[i - 1] = record[0]
+    if i > count then array[i - 1].failure = ABSORBED end
   end
   envelope.parts, envelope.part_count =
     C.ls_batch_store_records(cursor.out, array, #records), #records
@@ -53,8 +62,9 @@ end
 --- If a map has sorted or shortened its list, the parts follow their docs.
 ---@param cursor luastream.Cursor
 ---@param result any
+---@param rejected? table<integer, string>
 ---@return boolean followed
-function parts.follow(cursor, result)
+function parts.follow(cursor, result, rejected)
   if not cursor.record.gathered or type(result) ~= "table" or result[1] == nil then return false end
   local owners, own_docs = codec.owners(cursor, result)
   local all, ordered, is_same = message.parts_of(cursor.envelope), {}, true
@@ -63,7 +73,15 @@ function parts.follow(cursor, result)
     ordered[position], is_same = all[owners[position]], is_same and owners[position] == position
   end
   if #ordered < #all then C.ls_batch_mix(cursor.out) end -- the others may be folded into these
-  if not is_same or #ordered < #all then set_parts(cursor, ordered) end
+  if is_same and #ordered == #all then return true end
+  local stays, absorbed = {}, {}
+  for position = 1, #result do
+    stays[owners[position]] = true
+  end
+  for number, part in ipairs(all) do
+    absorbed[#absorbed + 1] = not (stays[number] or rejected and rejected[number]) and part or nil
+  end
+  set_parts(cursor, ordered, absorbed)
   return true
 end
 
@@ -107,7 +125,7 @@ local function emit_one(cursor, result, doc, rejected)
     rest[#rest + 1] = not rejected[number] and part or nil
   end
   if not rest[1] then return end
-  if not parts.follow(cursor, result) then set_parts(cursor, rest) end
+  if not parts.follow(cursor, result, rejected) then set_parts(cursor, rest) end
   return runtime.emit(cursor, result)
 end
 

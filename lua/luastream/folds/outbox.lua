@@ -26,7 +26,6 @@ local BATCHES_WAITING = 32
 ---@field package sent table<luastream.Sent, true> not known to be delivered
 ---@field package waiting luastream.Queue
 ---@field package is_sending boolean?
----@field package is_idle boolean?
 ---@field package changed luastream.Condition
 local Outbox = {}
 Outbox.__index = Outbox
@@ -112,10 +111,10 @@ end
 ---@return luastream.Batch[]
 function Outbox:close()
   if not self.handle then return {} end
+  local idle = scheduler.condition()
+  scheduler.listen(function() idle:notify() end, self.port.token)
   C.ls_job_await_lane(job, self.lane)
-  while not self.is_idle do
-    self.changed:wait()
-  end
+  idle:wait()
   local delivered, sent, left = C.ls_outbox_delivered(self.handle), {}, {}
   C.ls_job_free_sources(job, self.port)
   scheduler.close(self.port)
@@ -150,10 +149,10 @@ end
 ---@param left luastream.Batch[] by the outbox before it
 function Outbox:open(store, left)
   self.store = not store.is_scratch and store or nil
-  self.port = scheduler.listen(function()
-    self.is_idle = true
-    self.changed:notify()
-  end)
+  -- Only `close` listens: until then, that would keep a job that has ended alive.
+  self.port = scheduler.listen(function() end)
+  scheduler.close(self.port)
+  store:submit(store:change()):await() -- for the position of the outbox before it
   local problem = ffi.new "char *[1]"
   local handle = C.ls_outbox(job, self.port, self.lane, self.store and store.view, self.stream, problem)
   if handle == nil then error(("cannot use %s: %s"):format(store.label, core.take_text(problem[0])), 0) end

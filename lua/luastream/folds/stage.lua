@@ -297,10 +297,12 @@ end
 --- Whether the input has been read to its end, rather than been stopped or handed on.
 ---@return boolean
 function Fold:has_seen_all()
+  if self.stage.version.retired or self.job.failed then return false end
   for node in pairs(self.stage.sources) do
-    if self.job.cut_short[node.source] then return false end
+    local has_more = node.source.replayable and not node.source.is_queue and self.job.feeds[node]:has_ended_early()
+    if has_more or self.job.cut_short[node.source] then return false end
   end
-  return not (self.stage.version.retired or self.job.failed)
+  return true
 end
 
 ---@param marker luastream.Batch

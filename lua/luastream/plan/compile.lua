@@ -19,6 +19,7 @@ local shared = require "luastream.library.shared"
 ---@field loop luastream.Loop?
 ---@field reads luastream.Node? the node whose output it decodes
 ---@field decodes luastream.Node? the same, for a fold that spares the stage above it that work
+---@field is_spared boolean?
 ---@field folds boolean?
 ---@field ending luastream.Node?
 ---@field stateful boolean?
@@ -160,7 +161,7 @@ local function prepare_fold(stage, node)
   local above, source = stage.inputs[1], node.inputs[1]
   stage.folds, stage.raw = true, false
   if above.reads == source and source.source and not source.outputs[2] and not node.ledger then
-    stage.decodes = source
+    stage.decodes, above.is_spared = source, true
   end
 end
 
@@ -272,7 +273,7 @@ return function(nodes)
     stage.routes = stage.retried and routes_to(stage) or {}
     stage.loop = stage.operations and Loop.new(stage.operations, false, stage.raw)
       or stage.node.step.loop and stage.node.step.loop(stage)
-    if not stage.node then stage.loop.tally = meters.between(stage.reads, stage.operations) end
+    if not stage.node or stage.decodes then stage.loop.tally = meters.between(stage.reads or stage.decodes, stage.operations) end
   end
   return stages
 end

@@ -175,7 +175,9 @@ local function plan_fold(node, trace, has_retries)
       trace.flaw
     )
   end
-  node.ledger = (reason or trace.has_siblings) and not trace.flaw and node.state_name .. (node.is_durable and "" or node.key) or nil
+  -- A reload may send back what other steps give up. A sink gives up only the fold's results.
+  local has_company = trace.has_siblings or node.outputs[2] or node.outputs[1].step.name ~= "to"
+  node.ledger = (reason or has_company) and not trace.flaw and node.state_name .. (node.is_durable and "" or node.key) or nil
   node.fold_inputs, node.bars_hand_back = trace.inputs, trace.flaw ~= nil
   return {
     inputs = { [node] = true },

@@ -34,11 +34,22 @@ end
 ---@field label string
 ---@field is_scratch boolean
 ---@field package changed luastream.Condition
----@field package port luastream.Port
+---@field package port luastream.Port?
 ---@field package pending luastream.Queue commits, in their order
 ---@field package health luastream.Health
 local Store = { DEFAULT_FOLDER = "streamdata" }
 Store.__index = Store
+
+---@package
+---@param event any
+function Store:note(event)
+  if event.kind == C.LS_NOTICE then return self.health:note(event) end
+  local commit = self.pending:pop()
+  commit.is_over = true
+  commit.result = event.value == 1 and C.ls_change_result(event.pointer) or nil
+  C.ls_change_free(event.pointer)
+  self.changed:notify()
+end
 
 ---@param folder string?
 ---@return luastream.EmbeddedStore
@@ -51,15 +62,7 @@ local function new(folder)
     pending = scheduler.queue(),
   }, Store)
   self.health = Health.new(self.label, function(report) clients.on_hopeless(report) end)
-  self.port = scheduler.listen(function(event)
-    if event.kind == C.LS_NOTICE then return self.health:note(event) end
-    local commit = self.pending:pop()
-    commit.is_over = true
-    commit.result = event.value == 1 and C.ls_change_result(event.pointer) or nil
-    C.ls_change_free(event.pointer)
-    if self.is_scratch then self:problem() end
-    self.changed:notify()
-  end)
+  self.port = folder and scheduler.listen(function(event) self:note(event) end)
   self.view = ffi.gc(C.ls_view_new(self.handle, self.port), C.ls_view_free)
   return self
 end
@@ -86,7 +89,7 @@ function Store:close()
     if store == self then opened[folder] = nil end
   end
   self:await_all()
-  scheduler.close(self.port)
+  if self.port then scheduler.close(self.port) end
   C.ls_view_free(ffi.gc(self.view, nil))
   C.ls_store_close(ffi.gc(self.handle, nil))
 end
@@ -121,8 +124,13 @@ function Store:change() return C.ls_change_new(self.handle) end
 ---@return luastream.Commit
 function Store:submit(change)
   local commit = setmetatable({ store = self }, Commit)
-  self.pending:push(commit)
-  C.ls_change_submit(change, self.port)
+  if self.is_scratch then
+    commit.is_over, commit.result = true, C.ls_change_finish(change) and 0 or nil
+    self:problem()
+  else
+    self.pending:push(commit)
+    C.ls_change_submit(change, self.port)
+  end
   return commit
 end
 
