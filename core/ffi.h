@@ -154,7 +154,8 @@ typedef enum {
   LS_JSON_RUN_OF_LISTS /* the same, where a top-level array stands for its elements */
 } ls_record_kind;
 
-/* The last is only for a part that a step has taken out of its list, and that is done when that is. */
+/* The last is only for a part that a step has taken out of its list, and that is done when that is.
+ */
 typedef enum { LS_DECODE, LS_REJECTED, LS_ERROR, LS_REFUSED, LS_ABSORBED } ls_failure_kind;
 
 typedef struct {
@@ -215,9 +216,9 @@ typedef struct {
   ls_record *records;
   uint32_t count;
   uint32_t failures;
-  uint32_t lane; /* batches of one lane keep their order */
+  uint32_t lane;   /* batches of one lane keep their order */
   bool is_checked; /* its source knows each record to be JSON, as a cursor would leave it */
-  uint8_t mark;  /* LS_FLUSH and LS_END are empty batches that tell stages to let go */
+  uint8_t mark;    /* LS_FLUSH and LS_END are empty batches that tell stages to let go */
 } ls_batch;
 
 /* `job` is the budget to charge, or null. */
@@ -522,7 +523,8 @@ ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes);
 /* ---- The store ------------------------------------------------------------------------------ */
 
 /* The process's one store of an absolute path, for any thread. Nothing is read or made yet. Without
- * a folder it is a scratch store for one thread, which commits at once and leaves nothing behind. */
+ * a folder it is a scratch store for one thread, which commits at once and leaves nothing behind.
+ */
 ls_store *ls_store_open(const char *folder);
 /* The last to close it waits for its changes. */
 void ls_store_close(ls_store *store);
@@ -531,8 +533,8 @@ int ls_store_make_folder(ls_store *store);
 /* Makes this process its one writer, creating it. Returns null, or why not, to be freed. */
 char *ls_store_claim(ls_store *store);
 
-/* A change of a claimed store is committed whole or not at all, after all that were submitted before
- * it. Its entries are written last. Times are epoch seconds, or infinite for none. */
+/* A change of a claimed store is committed whole or not at all, after all that were submitted
+ * before it. Its entries are written last. Times are epoch seconds, or infinite for none. */
 ls_change *ls_change_new(ls_store *store);
 /* Appends the healthy records, and creates the stream; `batch` may be null. The change's result is
  * the location of the first. */
@@ -625,12 +627,12 @@ ls_sink *ls_stream_sink(ls_job *job, const ls_port *port, ls_store *store,
 /* For the job's first worker. Takes over a batch, and returns it without the messages for which
  * `owner` has receipts. */
 ls_batch *ls_batch_sieve(ls_batch *batch, const char *owner);
-/* Gives `owner` receipts for the healthy records. They count at once. Those of a source whose position
- * is in the store also go into `change`, unless that is null. */
+/* Gives `owner` receipts for the healthy records. They count at once. Those of a source whose
+ * position is in the store also go into `change`, unless that is null. */
 void ls_batch_sign(ls_batch *batch, const char *owner, ls_change *change);
 
-/* A source for a fold's results. With a view, its position in `stream` is the store's, and what it has
- * passed is deleted. Returns null, and sets `*problem`, if it cannot. */
+/* A source for a fold's results. With a view, its position in `stream` is the store's, and what it
+ * has passed is deleted. Returns null, and sets `*problem`, if it cannot. */
 ls_source *ls_outbox(ls_job *job, const ls_port *port, uint32_t lane, ls_view *view,
                      const char *stream, char **problem);
 /* Makes the healthy records, which have envelopes of their own, the outbox's next messages. */

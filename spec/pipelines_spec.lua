@@ -43,7 +43,8 @@ describe("pipelines/hydrate.lua", function()
   it("runs on embedded streams, where a comment waits in the queue for a later run", function()
     box:output(("ln -s '%s/pipelines' ."):format(box.root))
     local run = "luastream --until-end pipelines/hydrate.lua streams"
-    local out = box:output(([[
+    local out = box:output(
+      ([[
       for name in articles comments; do luastream pipelines/copy.lua pipelines/data/$name.ndjson stream:$name; done
       RETRY_DELAY=20ms RUN
       echo '{"comment":{"id":"c7","parent_id":"c8"}}' | luastream pipelines/copy.lua - stream:comments
@@ -51,7 +52,11 @@ describe("pipelines/hydrate.lua", function()
       echo '{"comment":{"id":"c8","parent_id":"c3"}}' | luastream pipelines/copy.lua - stream:comments
       RUN
       luastream --until-end -e 'return doc.comment.id .. doc.article.id' stream:comments_hydrated | sort
-      luastream --until-end -e 'return doc.comment.id' 'stream:comments_failed?format=dead_letter']]):gsub("RUN", run))
+      luastream --until-end -e 'return doc.comment.id' 'stream:comments_failed?format=dead_letter']]):gsub(
+        "RUN",
+        run
+      )
+    )
     assert.equal("c1a1\nc2a1\nc3a1\nc4a2\nc5a2\nc7a1\nc8a1\nc6\n", out)
   end)
 
@@ -90,10 +95,18 @@ end)
 describe("pipelines/totals.lua", function()
   it("keeps each user's totals, without the order that has no price", function()
     local run = testing.run("pipelines/totals.lua", {
-      orders = { { user = "a", cents = 5 }, { user = "b", cents = 1 }, { user = "a" }, { user = "a", cents = 7 } },
+      orders = {
+        { user = "a", cents = 5 },
+        { user = "b", cents = 1 },
+        { user = "a" },
+        { user = "a", cents = 7 },
+      },
     }, { arg = { "stream:orders?group=totals", "stream:totals" } })
     local totals = run:messages "totals"
-    assert.same({ 3, "a", { user = "a", orders = 2, cents = 12 } }, { #totals, totals[3].key, totals[3].doc })
+    assert.same(
+      { 3, "a", { user = "a", orders = 2, cents = 12 } },
+      { #totals, totals[3].key, totals[3].doc }
+    )
     assert.matches("offset 2: attempt to perform arithmetic", run.log)
   end)
 end)
@@ -102,14 +115,20 @@ describe("pipelines/requests.lua", function()
   it("gives a minute once the log is half a minute past it", function()
     local run = testing.start("pipelines/requests.lua", { arg = { "-" }, time = 1800000000 })
     local function request(time, status)
-      run:send_bytes("stdin", ('::1 - - [31/May/2024:%s +0000] "GET / HTTP/1.1" %d 1'):format(time, status))
+      run:send_bytes(
+        "stdin",
+        ('::1 - - [31/May/2024:%s +0000] "GET / HTTP/1.1" %d 1'):format(time, status)
+      )
       return run:output "stdout"
     end
     request("12:00:10", 200)
     request("12:01:29", 200)
     run:send_bytes("stdin", "noise")
     assert.same({}, request("12:00:59", 503))
-    assert.same({ { minute = "2024-05-31T12:00:00Z", requests = 2, errors = 1 } }, request("12:01:30", 200))
+    assert.same(
+      { { minute = "2024-05-31T12:00:00Z", requests = 2, errors = 1 } },
+      request("12:01:30", 200)
+    )
     assert.same({ 0, 2 }, { run:finish(), run:output("stdout")[2].requests })
     assert.matches("no line of an access log", run.log)
   end)

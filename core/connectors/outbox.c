@@ -31,7 +31,8 @@ void ls_outbox_issue(ls_source *source, ls_batch *batch, uint16_t route) {
   uint32_t count = batch->count - batch->failures;
   batch->lane = source->lane;
   if (count == 0) return;
-  uint64_t serial = ls_source_issue(source, batch, source->position, source->position + count, count);
+  uint64_t serial =
+      ls_source_issue(source, batch, source->position, source->position + count, count);
   for (ls_record *record = batch->records; record < batch->records + batch->count; record++) {
     if (record->failure) continue;
     *record = (ls_record){.data = record->data,

@@ -19,10 +19,10 @@ typedef struct {
   ls_view *view;
   uv_thread_t thread;
   uv_fs_event_t watch;
-  bool polls;     /* the system would not watch the folder */
-  int64_t next;   /* the location to read */
-  int64_t mark;   /* where LS_CAUGHT_UP is due, or -1 */
-  int64_t done;   /* all before it is delivered */
+  bool polls;   /* the system would not watch the folder */
+  int64_t next; /* the location to read */
+  int64_t mark; /* where LS_CAUGHT_UP is due, or -1 */
+  int64_t done; /* all before it is delivered */
   unsigned in_flight;
   bool has_records; /* maybe */
   bool is_missing, held_back, stopping;
@@ -133,10 +133,12 @@ static void pass_gap(stream_source *self, int64_t first) {
   long long lost = first - self->next;
   if (self->options.folds[0]) {
     return give_up(self, ls_print("retention has deleted %lld messages before they were read, so "
-                                   "the totals would be wrong. To start afresh, take another group "
-                                   "and give the fold another name", lost));
+                                  "the totals would be wrong. To start afresh, take another group "
+                                  "and give the fold another name",
+                                  lost));
   }
-  ls_notify(&self->base.port, LS_WARNING, "retention has deleted %lld messages before they were read", lost);
+  ls_notify(&self->base.port, LS_WARNING,
+            "retention has deleted %lld messages before they were read", lost);
   self->next = first;
   if (self->in_flight == 0) move_to(&self->base, first);
 }
@@ -148,7 +150,8 @@ static void read_batch(stream_source *self) {
   if (!self->has_records) return;
   if (stored.first > (double)self->next) return pass_gap(self, (int64_t)stored.first);
   ls_batch *batch = ls_batch_new(self->base.job, 0);
-  int64_t next = (int64_t)ls_view_read(self->view, self->options.stream, (double)self->next, stop, batch);
+  int64_t next =
+      (int64_t)ls_view_read(self->view, self->options.stream, (double)self->next, stop, batch);
   if (!is_readable(self) || batch->count == 0 || next - batch->count != self->next) {
     ls_found now = extent(self);
     if (now.first == stored.first && now.next >= stored.next && !self->stopping)
@@ -217,13 +220,17 @@ static void close_source(ls_source *source) {
 }
 
 static void keep_name(stream_source *self, const char **name) {
-  if (*name) *name = ls_arena_copy(&self->names, (ls_slice){*name, (uint32_t)strlen(*name) + 1}).data;
+  if (*name)
+    *name = ls_arena_copy(&self->names, (ls_slice){*name, (uint32_t)strlen(*name) + 1}).data;
 }
 
 ls_source *ls_stream_source(ls_job *job, const ls_port *port, uint32_t lane, ls_store *store,
                             const ls_stream_source_options *options) {
-  static const ls_source_type type = {
-      .resume = resume, .stop = stop, .commit = move_to, .close = close_source, .has_offsets = true};
+  static const ls_source_type type = {.resume = resume,
+                                      .stop = stop,
+                                      .commit = move_to,
+                                      .close = close_source,
+                                      .has_offsets = true};
   stream_source *self = ls_allocate(sizeof *self);
   self->options = *options;
   keep_name(self, &self->options.stream);

@@ -53,7 +53,8 @@ void ls_ledger_add(ls_ledger *ledger, ls_receipt receipt, int64_t floor) {
   ledger->receipts =
       ls_make_room(ledger->receipts, &ledger->capacity, ledger->count + 1, sizeof receipt);
   size_t at = find(ledger, receipt);
-  memmove(ledger->receipts + at + 1, ledger->receipts + at, (ledger->count++ - at) * sizeof receipt);
+  memmove(ledger->receipts + at + 1, ledger->receipts + at,
+          (ledger->count++ - at) * sizeof receipt);
   ledger->receipts[at] = receipt;
 }
 
@@ -74,7 +75,8 @@ typedef struct {
 } walk;
 
 static void hand_in(walk *self) {
-  if (self->count > 0) ls_place_keep(self->place, self->change, self->owner, self->written, self->count);
+  if (self->count > 0)
+    ls_place_keep(self->place, self->change, self->owner, self->written, self->count);
   self->count = 0;
 }
 
@@ -86,7 +88,8 @@ static bool identify(walk *self, const ls_record *record, ls_receipt *receipt) {
     hand_in(self);
     self->ticket = ticket;
     self->place = ticket->source->place;
-    self->ledger = ls_ledger_of(self->place ? &self->place->ledgers : &ticket->ledgers, self->owner);
+    self->ledger =
+        ls_ledger_of(self->place ? &self->place->ledgers : &ticket->ledgers, self->owner);
     self->floor = self->place ? self->place->position : INT64_MIN;
   }
   int64_t within = (int64_t)((uint64_t)record->serial - self->ticket->first_serial);
@@ -101,7 +104,8 @@ static bool is_done(walk *self, const ls_record *record) {
     if (!envelope->parts[i].failure && !is_done(self, &envelope->parts[i])) return false;
   }
   ls_receipt receipt;
-  if (envelope->part_count > 0 || !identify(self, record, &receipt)) return envelope->part_count > 0;
+  if (envelope->part_count > 0 || !identify(self, record, &receipt))
+    return envelope->part_count > 0;
   size_t at = find(self->ledger, receipt);
   return receipt.offset < self->floor ||
          (at < self->ledger->count && !is_before(receipt, self->ledger->receipts[at]));
@@ -125,7 +129,8 @@ ls_batch *ls_batch_sieve(ls_batch *batch, const char *owner) {
 
 static void sign(walk *self, const ls_record *record) {
   if (record->failure && record->failure->kind != LS_ABSORBED) return;
-  for (uint32_t i = 0; i < record->envelope->part_count; i++) sign(self, &record->envelope->parts[i]);
+  for (uint32_t i = 0; i < record->envelope->part_count; i++)
+    sign(self, &record->envelope->parts[i]);
   ls_receipt receipt;
   if (record->envelope->part_count > 0 || !identify(self, record, &receipt)) return;
   ls_ledger_add(self->ledger, receipt, self->floor);

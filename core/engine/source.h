@@ -25,7 +25,7 @@ struct ls_source {
   ls_source *older;
   ls_port port;
   uint32_t lane;
-  int64_t position; /* after the last batch */
+  int64_t position;       /* after the last batch */
   struct ls_place *place; /* its own, if the store keeps its position */
 
   ls_port verdicts; /* where tickets end: the I/O thread, unless the connector changes it */

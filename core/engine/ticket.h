@@ -18,7 +18,7 @@ typedef struct ls_ticket {
   uint64_t first_serial, serials;
   int64_t start, position;     /* where the source stood before the batch, and after it */
   _Atomic(ls_batch *) insured; /* its source's batch, whose memory it keeps so as to return it */
-  uint64_t returned_from; /* the serials below this were delivered before it was last returned */
+  uint64_t returned_from;    /* the serials below this were delivered before it was last returned */
   struct ls_ledger *ledgers; /* unless its source has a place; the first worker's */
 } ls_ticket;
 

@@ -56,7 +56,7 @@ static bool put_table(freezer *self, int depth) {
   if (depth == LS_MAX_DEPTH || !lua_checkstack(L, 6)) return false;
   ls_shape shape;
   ls_recall(L, &shape);
-  ls_arena_put_char(self->out, shape.node ? DECODED : shape.is_list ? LIST : TABLE);
+  ls_arena_put_char(self->out, (char)(shape.node ? DECODED : shape.is_list ? LIST : TABLE));
   if (shape.node) ls_pack_bytes(self->out, ls_node_text(shape.text, shape.node));
   int length = (int)lua_objlen(L, -1);
   ls_pack_count(self->out, (uint64_t)length);
@@ -72,7 +72,8 @@ static bool put_table(freezer *self, int depth) {
     }
     self->is_plain &= length == 0 && !shape.is_list && lua_type(L, -2) == LUA_TSTRING;
     lua_pushvalue(L, -2);
-    if (!put_value(self, depth + 1) || !put_value(self, depth + 1)) return false;
+    bool has_key = put_value(self, depth + 1);
+    if (!has_key || !put_value(self, depth + 1)) return false;
   }
   ls_arena_put_char(self->out, NOTHING);
   return true;

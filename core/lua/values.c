@@ -256,7 +256,8 @@ static int free_state(lua_State *L) {
 static int bind(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"decode", decode},       {"load", load},     {"encode", encode}, {"emit", emit},
-      {"emit_each", emit_each}, {"owners", owners}, {"copy", copy}, {"freeze", ls_freeze}, {"thaw", ls_thaw}, {NULL, NULL},
+      {"emit_each", emit_each}, {"owners", owners}, {"copy", copy},     {"freeze", ls_freeze},
+      {"thaw", ls_thaw},        {NULL, NULL},
   };
   lua_settop(L, 4);
   memset(lua_newuserdata(L, sizeof(ls_value_state)), 0, sizeof(ls_value_state));

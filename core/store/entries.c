@@ -58,14 +58,16 @@ void ls_entries_write(ls_sql *sql, ls_change *change) {
 static void test_absence(ls_sql *sql, ls_change *change, const ls_edit *edit) {
   const char *text =
       "SELECT 1 FROM entries WHERE space = ? AND key = ? AND (expires IS NULL OR expires > ?)";
-  bool is_there = ls_sql_integer(ls_sql_rows(sql, text, "tbd", edit->input, edit->bytes, ls_now()), 0);
+  bool is_there =
+      ls_sql_integer(ls_sql_rows(sql, text, "tbd", edit->input, edit->bytes, ls_now()), 0);
   change->result = !is_there;
   change->entry_count = !is_there;
 }
 
 void ls_change_unless_there(ls_change *change) {
   const entry_edit *entry = change->entries;
-  ls_change_edit(change, (ls_edit){.apply = test_absence, .input = entry->space, .bytes = entry->key});
+  ls_change_edit(change,
+                 (ls_edit){.apply = test_absence, .input = entry->space, .bytes = entry->key});
 }
 
 static void clear(ls_sql *sql, ls_change *change, const ls_edit *edit) {
@@ -93,16 +95,17 @@ static double time_in(sqlite3_stmt *row, int column) {
 
 static void fill_entry(ls_view *view) {
   view->row = (ls_found){.name = ls_sql_bytes(view->rows, 0),
-                       .value = ls_sql_checked(view->sql, view->rows, 1),
-                       .expires = time_in(view->rows, 3),
-                       .due = time_in(view->rows, 4)};
+                         .value = ls_sql_checked(view->sql, view->rows, 1),
+                         .expires = time_in(view->rows, 3),
+                         .due = time_in(view->rows, 4)};
 }
 
 const ls_found *ls_view_entry(ls_view *view, const char *space, const char *key, uint32_t length) {
-  ls_view_list(view,
-               ls_sql_rows(ls_view_sql(view), SELECT_ENTRIES "WHERE space = ? AND key = ?" UNEXPIRED,
-                           "tbd", space, (ls_slice){key, length}, ls_now()),
-               fill_entry);
+  ls_view_list(
+      view,
+      ls_sql_rows(ls_view_sql(view), SELECT_ENTRIES "WHERE space = ? AND key = ?" UNEXPIRED, "tbd",
+                  space, (ls_slice){key, length}, ls_now()),
+      fill_entry);
   if (!ls_view_next(view)) return NULL;
   ls_arena_reset(&view->scratch);
   view->row.value = ls_arena_copy(&view->scratch, view->row.value);
@@ -132,12 +135,13 @@ void ls_view_due(ls_view *view, const char *space) {
 
 static void fill_space(ls_view *view) {
   view->row = (ls_found){.name = ls_sql_bytes(view->rows, 0),
-                       .next = sqlite3_column_double(view->rows, 1),
-                       .bytes = sqlite3_column_double(view->rows, 2)};
+                         .next = sqlite3_column_double(view->rows, 1),
+                         .bytes = sqlite3_column_double(view->rows, 2)};
 }
 
 void ls_view_spaces(ls_view *view) {
-  const char *text = "SELECT space, count(*), sum(length(key) + length(value)) FROM entries "
-                     "WHERE 1" UNEXPIRED " GROUP BY space";
+  const char *text =
+      "SELECT space, count(*), sum(length(key) + length(value)) FROM entries "
+      "WHERE 1" UNEXPIRED " GROUP BY space";
   ls_view_list(view, ls_sql_rows(ls_view_sql(view), text, "d", ls_now()), fill_space);
 }

@@ -18,7 +18,7 @@ static inline void ls_pack_double(ls_arena *out, double number) {
 
 static inline void ls_pack_bytes(ls_arena *out, ls_slice bytes) {
   ls_pack_count(out, bytes.length);
-  ls_arena_put(out, bytes.data, bytes.length);
+  if (bytes.data) ls_arena_put(out, bytes.data, bytes.length);
 }
 
 /* These take from the front of `rest`. Past its end they make it absent, and give zeros. */

@@ -16,9 +16,11 @@ static void add_receipts(ls_sql *sql, ls_change *change, const ls_edit *edit) {
 /* Each is how far its offset is from the one before, modulo 2^64, and its piece. */
 void ls_place_keep(const ls_place *place, ls_change *change, const char *owner,
                    const ls_receipt *receipts, size_t count) {
-  ls_edit edit = {.apply = add_receipts, .input = place->input, .reader = place->reader, .owner = owner};
+  ls_edit edit = {
+      .apply = add_receipts, .input = place->input, .reader = place->reader, .owner = owner};
   for (size_t i = 0; i < count; i++) {
-    ls_pack_count(&change->memory, (uint64_t)(receipts[i].offset - (i ? receipts[i - 1].offset : 0)));
+    ls_pack_count(&change->memory,
+                  (uint64_t)(receipts[i].offset - (i ? receipts[i - 1].offset : 0)));
     ls_pack_count(&change->memory, receipts[i].piece);
     edit.number = LS_MAX(edit.number, receipts[i].offset);
   }
@@ -28,7 +30,8 @@ void ls_place_keep(const ls_place *place, ls_change *change, const char *owner,
 
 static void load_receipts(ls_place *place, ls_sql *sql) {
   sqlite3_stmt *row = ls_sql_rows(
-      sql, "SELECT owner, messages, checksum FROM receipts WHERE input = ? AND reader = ? ORDER BY last",
+      sql,
+      "SELECT owner, messages, checksum FROM receipts WHERE input = ? AND reader = ? ORDER BY last",
       "tt", place->input, place->reader);
   for (; row; row = ls_sql_next(sql, row)) {
     ls_ledger *ledger = ls_ledger_of(&place->ledgers, (const char *)sqlite3_column_text(row, 0));
@@ -94,11 +97,12 @@ static void check_fold(const ls_place *place, ls_sql *sql, ls_slice fold, char *
     const char *reader = (const char *)sqlite3_column_text(row, 0);
     long long next = sqlite3_column_int64(row, 1);
     if (*problem || (strcmp(reader, place->reader) == 0 && next == place->position)) continue;
-    *problem = ls_print("the state \"%.*s\" was made by the group \"%s\" up to offset %lld of %s, but "
-                         "the group \"%s\" is at %lld, so its totals would be wrong. To start "
-                         "afresh, give the fold another name",
-                         (int)fold.length, fold.data, reader, next, place->input, place->reader,
-                         (long long)LS_MAX(place->position, 0));
+    *problem = ls_print(
+        "the state \"%.*s\" was made by the group \"%s\" up to offset %lld of %s, but "
+        "the group \"%s\" is at %lld, so its totals would be wrong. To start "
+        "afresh, give the fold another name",
+        (int)fold.length, fold.data, reader, next, place->input, place->reader,
+        (long long)LS_MAX(place->position, 0));
   }
 }
 
@@ -152,8 +156,8 @@ void ls_change_forget(ls_change *change, const char *input, const char *reader) 
 
 static void fill_position(ls_view *view) {
   view->row = (ls_found){.name = ls_sql_bytes(view->rows, 0),
-                       .value = ls_sql_bytes(view->rows, 1),
-                       .next = sqlite3_column_double(view->rows, 2)};
+                         .value = ls_sql_bytes(view->rows, 1),
+                         .next = sqlite3_column_double(view->rows, 2)};
 }
 
 void ls_view_positions(ls_view *view) {

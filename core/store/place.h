@@ -7,16 +7,16 @@
 
 typedef struct ls_place {
   ls_store *store;
-  char *input;  /* a stream's name, or "kafka:TOPIC/PARTITION" */
-  char *reader; /* the group */
-  char *folds;  /* the state that is made from it: names, each ended by a newline */
-  bool consumes; /* what all its readers have passed is deleted */
+  char *input;              /* a stream's name, or "kafka:TOPIC/PARTITION" */
+  char *reader;             /* the group */
+  char *folds;              /* the state that is made from it: names, each ended by a newline */
+  bool consumes;            /* what all its readers have passed is deleted */
   _Atomic int64_t position; /* -1 if there is none yet */
   ls_ledger *ledgers;       /* once a batch is out, the first worker's */
 } ls_place;
 
-/* Loads the place, whose last reader's changes must be committed. Returns null, and sets `*problem`, to
- * be freed, if it cannot be read or a fold's state belongs to another position. */
+/* Loads the place, whose last reader's changes must be committed. Returns null, and sets
+ * `*problem`, to be freed, if it cannot be read or a fold's state belongs to another position. */
 ls_place *ls_place_open(ls_view *view, const char *input, const char *reader, const char *folds,
                         char **problem);
 /* Adds to `change` that all before `position` is done, for the group and its folds. */

@@ -11,20 +11,20 @@
 enum { FORMAT = 1, APPLICATION_ID = 0x4C755374 };
 
 /* Format 1. docs/internals.md says what the columns hold. */
-#define TABLES                                                                                   \
-  "CREATE TABLE streams (name TEXT PRIMARY KEY, first INTEGER NOT NULL, next INTEGER NOT NULL,"  \
-  "  bytes INTEGER NOT NULL) WITHOUT ROWID;"                                                     \
-  "CREATE TABLE blocks (stream TEXT NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL,"   \
-  "  written REAL NOT NULL, records BLOB NOT NULL, checksum INTEGER NOT NULL);"                  \
-  "CREATE UNIQUE INDEX blocks_in_order ON blocks (stream, first);"                               \
-  "CREATE TABLE positions (input TEXT, reader TEXT, owner TEXT, next INTEGER NOT NULL,"          \
-  "  PRIMARY KEY (input, reader, owner)) WITHOUT ROWID;"                                         \
-  "CREATE TABLE receipts (input TEXT NOT NULL, reader TEXT NOT NULL, owner TEXT NOT NULL,"       \
-  "  last INTEGER NOT NULL, messages BLOB NOT NULL, checksum INTEGER NOT NULL);"                 \
-  "CREATE INDEX receipts_in_order ON receipts (input, reader, last);"                            \
-  "CREATE TABLE entries (space TEXT, key BLOB, expires REAL, due REAL, value BLOB NOT NULL,"     \
-  "  checksum INTEGER NOT NULL, PRIMARY KEY (space, key)) WITHOUT ROWID;"                        \
-  "CREATE INDEX entries_by_expiry ON entries (expires) WHERE expires IS NOT NULL;"               \
+#define TABLES                                                                                  \
+  "CREATE TABLE streams (name TEXT PRIMARY KEY, first INTEGER NOT NULL, next INTEGER NOT NULL," \
+  "  bytes INTEGER NOT NULL) WITHOUT ROWID;"                                                    \
+  "CREATE TABLE blocks (stream TEXT NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL,"  \
+  "  written REAL NOT NULL, records BLOB NOT NULL, checksum INTEGER NOT NULL);"                 \
+  "CREATE UNIQUE INDEX blocks_in_order ON blocks (stream, first);"                              \
+  "CREATE TABLE positions (input TEXT, reader TEXT, owner TEXT, next INTEGER NOT NULL,"         \
+  "  PRIMARY KEY (input, reader, owner)) WITHOUT ROWID;"                                        \
+  "CREATE TABLE receipts (input TEXT NOT NULL, reader TEXT NOT NULL, owner TEXT NOT NULL,"      \
+  "  last INTEGER NOT NULL, messages BLOB NOT NULL, checksum INTEGER NOT NULL);"                \
+  "CREATE INDEX receipts_in_order ON receipts (input, reader, last);"                           \
+  "CREATE TABLE entries (space TEXT, key BLOB, expires REAL, due REAL, value BLOB NOT NULL,"    \
+  "  checksum INTEGER NOT NULL, PRIMARY KEY (space, key)) WITHOUT ROWID;"                       \
+  "CREATE INDEX entries_by_expiry ON entries (expires) WHERE expires IS NOT NULL;"              \
   "CREATE INDEX entries_by_due ON entries (space, due) WHERE due IS NOT NULL;"
 
 static uv_once_t once = UV_ONCE_INIT;
@@ -174,9 +174,9 @@ static ls_store *new_store(const char *folder) {
     return store;
   }
   ls_sql_open(&store->sql, "", SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE);
-  ls_sql_script(&store->sql,
-                "PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF; PRAGMA cache_size = -4000;"
-                TABLES);
+  ls_sql_script(
+      &store->sql,
+      "PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF; PRAGMA cache_size = -4000;" TABLES);
   return store;
 }
 

@@ -9,8 +9,9 @@
 enum { BLOCK_BYTES = 512 << 10, BLOCK_RECORDS = 4096, BATCH_BYTES = 256 << 10 };
 
 #define SELECT_STREAMS "SELECT name, first, next, bytes FROM streams "
-#define FROM_THE_BLOCK_OF                                                                          \
-  "FROM blocks WHERE stream = ?1 AND first >= coalesce((SELECT max(first) FROM blocks WHERE stream" \
+#define FROM_THE_BLOCK_OF                                                                     \
+  "FROM blocks WHERE stream = ?1 AND first >= coalesce((SELECT max(first) FROM blocks WHERE " \
+  "stream"                                                                                    \
   " = ?1 AND first <= ?2), ?2) "
 
 /* ---- Appending ---- */
@@ -23,8 +24,8 @@ static void add_block(ls_sql *sql, const char *stream, int64_t first, const ls_e
 }
 
 static void append(ls_sql *sql, ls_change *change, const ls_edit *edit) {
-  int64_t next =
-      ls_sql_integer(ls_sql_rows(sql, "SELECT next FROM streams WHERE name = ?", "t", edit->input), -1);
+  int64_t next = ls_sql_integer(
+      ls_sql_rows(sql, "SELECT next FROM streams WHERE name = ?", "t", edit->input), -1);
   if (next < 0) ls_sql_rows(sql, "INSERT INTO streams VALUES (?, 0, 0, 0)", "t", edit->input);
   next = LS_MAX(next, 0);
   if (edit->number > 0) add_block(sql, edit->input, next, edit);
@@ -47,7 +48,8 @@ void ls_change_append(ls_change *change, const char *stream, const ls_batch *bat
       bytes += record->length + record->envelope->key.length + record->envelope->headers.length;
       if (count > 0 && (bytes > BLOCK_BYTES || count == BLOCK_RECORDS)) break;
     }
-    ls_edit block = count ? block_of(change, batch->records + first, count) : (ls_edit){.apply = append};
+    ls_edit block =
+        count ? block_of(change, batch->records + first, count) : (ls_edit){.apply = append};
     block.input = stream;
     ls_change_edit(change, block);
     first += count;
@@ -61,9 +63,9 @@ static int64_t read_records(ls_sql *sql, const char *stream, int64_t from, int64
                             ls_batch *batch) {
   ls_envelope model = {.attempt = 1};
   ls_batch_store(batch, &model.topic, stream, (uint32_t)strlen(stream));
-  sqlite3_stmt *row = ls_sql_rows(
-      sql, "SELECT first, count, records, checksum " FROM_THE_BLOCK_OF "ORDER BY first", "ti",
-      stream, from);
+  sqlite3_stmt *row =
+      ls_sql_rows(sql, "SELECT first, count, records, checksum " FROM_THE_BLOCK_OF "ORDER BY first",
+                  "ti", stream, from);
   for (; row; row = ls_sql_next(sql, row)) {
     int64_t first = sqlite3_column_int64(row, 0);
     int64_t end = first + sqlite3_column_int64(row, 1);
@@ -87,9 +89,9 @@ double ls_view_read(ls_view *view, const char *stream, double from, double stop,
 
 static void fill_stream(ls_view *view) {
   view->row = (ls_found){.name = ls_sql_bytes(view->rows, 0),
-                       .first = sqlite3_column_double(view->rows, 1),
-                       .next = sqlite3_column_double(view->rows, 2),
-                       .bytes = sqlite3_column_double(view->rows, 3)};
+                         .first = sqlite3_column_double(view->rows, 1),
+                         .next = sqlite3_column_double(view->rows, 2),
+                         .bytes = sqlite3_column_double(view->rows, 3)};
 }
 
 void ls_view_streams(ls_view *view) {
@@ -134,7 +136,8 @@ void ls_stream_retain(ls_sql *sql, const ls_retention *retention) {
       ls_sql_rows(sql, "SELECT bytes FROM streams WHERE name = ?", "t", stream), 0);
   int64_t before = 0;
   sqlite3_stmt *row = ls_sql_rows(
-      sql, "SELECT first + count, written, length(records) FROM blocks WHERE stream = ? ORDER BY first",
+      sql,
+      "SELECT first + count, written, length(records) FROM blocks WHERE stream = ? ORDER BY first",
       "t", stream);
   for (; row; row = ls_sql_next(sql, row)) {
     left -= sqlite3_column_double(row, 2);
@@ -150,8 +153,8 @@ void ls_stream_retain(ls_sql *sql, const ls_retention *retention) {
 static void cut(ls_sql *sql, ls_change *change, const ls_edit *edit) {
   const char *stream = edit->input;
   int64_t first = ls_sql_integer(
-      ls_sql_rows(sql, "SELECT first " FROM_THE_BLOCK_OF "AND first + count > ?2 ORDER BY first", "ti",
-                  stream, edit->number),
+      ls_sql_rows(sql, "SELECT first " FROM_THE_BLOCK_OF "AND first + count > ?2 ORDER BY first",
+                  "ti", stream, edit->number),
       -1);
   if (first < 0) return;
   ls_batch *kept = ls_batch_new(NULL, 0);

@@ -4,12 +4,16 @@ local servers = require "servers"
 
 describe("a fold from Kafka #integration", function()
   local box = require "streams"()
-  local COUNTING = ":reduce(function(acc, doc) return { count = (acc and acc.count or 0) + 1, sum = (acc and acc.sum or 0) + doc.n } end, { name = 'n', key = function(doc) return doc.n % 10 end })"
+  local COUNTING =
+    ":reduce(function(acc, doc) return { count = (acc and acc.count or 0) + 1, sum = (acc and acc.sum or 0) + doc.n } end, { name = 'n', key = function(doc) return doc.n % 10 end })"
 
   lazy_setup(function() servers.start "kafka" end)
 
   local function from(topic, group)
-    return ("ls.from '%s?group=%s&rdkafka.session.timeout.ms=1500&rdkafka.heartbeat.interval.ms=200'"):format(topic, group)
+    return ("ls.from '%s?group=%s&rdkafka.session.timeout.ms=1500&rdkafka.heartbeat.interval.ms=200'"):format(
+      topic,
+      group
+    )
   end
 
   it("has exact totals and misses no result, through kills", function()
@@ -17,11 +21,18 @@ describe("a fold from Kafka #integration", function()
       local count, kills = 20000, tonumber(os.getenv "LUASTREAM_STORE_KILLS") or 6
       local topic, out = kafka.topic(3):send_numbered(1, count), kafka.topic(2)
       local script = ("local totals = %s:throttle(ls.env 'RATE')%s totals:to %q totals:to 'stream:out'"):format(
-        from(topic, servers.unique "g"), COUNTING, out.address)
+        from(topic, servers.unique "g"),
+        COUNTING,
+        out.address
+      )
       for _ = 1, kills do
-        local function stored() return tonumber(box:shell("luastream streams").out:match "\nout +(%d+)") or 0 end
+        local function stored()
+          return tonumber(box:shell("luastream streams").out:match "\nout +(%d+)") or 0
+        end
         local before, process = stored(), box:start(script, "", "RATE=" .. count / kills)
-        box.eventually(function() return stored() > before or assert(not process:status(), process:log()) and nil end)
+        box.eventually(
+          function() return stored() > before or assert(not process:status(), process:log()) and nil end
+        )
         box.sleep(math.random() * 0.4)
         process:stop "KILL"
       end
@@ -66,12 +77,21 @@ describe("a fold from Kafka #integration", function()
     local topic, records = kafka.topic(3), {}
     for n = 0, 29999 do
       -- One partition has few records, which come all at once, and one has none.
-      records[n + 1] = { value = "1", time = 1000 * (3000 + n), partition = n % 1000 == 0 and 1 or 0 }
+      records[n + 1] =
+        { value = "1", time = 1000 * (3000 + n), partition = n % 1000 == 0 and 1 or 0 }
     end
     topic:send(records)
-    local process = box:start(from(topic, servers.unique "g") .. [[:window(function(n) return (n or 0) + 1 end,
-      { name = "w", size = 3000, idle = 2 }):map(function(window) return window.value end):to "-"]])
-    box.eventually(function() return #box.split(process:output()) == 9 or assert(not process:status(), process:log()) and nil end)
+    local process = box:start(
+      from(topic, servers.unique "g")
+        .. [[:window(function(n) return (n or 0) + 1 end,
+      { name = "w", size = 3000, idle = 2 }):map(function(window) return window.value end):to "-"]]
+    )
+    box.eventually(
+      function()
+        return #box.split(process:output()) == 9
+          or assert(not process:status(), process:log()) and nil
+      end
+    )
     assert.same({ 0, ("3000\n"):rep(9) }, { process:stop(), process:output() })
   end)
 end)

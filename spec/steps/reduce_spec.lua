@@ -6,7 +6,8 @@ describe("reduce", function()
   local box = require "streams"()
   local SUM = "function(sum, doc) return (sum or 0) + doc.n end"
   local KEYED = ":map(function(doc, msg) return { msg.key or ls.null, doc } end):to '-'"
-  local DOCS = "ls.from { { k = 'b', n = 1 }, { k = 7, n = 2 }, { n = 4 }, { k = 'b', n = 8 }, { k = '', n = 16 } }"
+  local DOCS =
+    "ls.from { { k = 'b', n = 1 }, { k = 7, n = 2 }, { n = 4 }, { k = 'b', n = 8 }, { k = '', n = 16 } }"
 
   for emit, expected in pairs {
     each = '["b",1] ["7",2] [null,4] ["b",9] ["",16]',
@@ -20,7 +21,8 @@ describe("reduce", function()
   end
 
   it("has one accumulator without a key, which starts from initial()", function()
-    local script = [[:key_by "k":reduce(function(list, doc, msg) list[#list + 1] = msg.key return list end,
+    local script =
+      [[:key_by "k":reduce(function(list, doc, msg) list[#list + 1] = msg.key return list end,
       { initial = function() return { "first" } end, emit = "end" })]]
     assert.same({ '[null,["first","b","7","b",""]]' }, box:lines(DOCS .. script .. KEYED))
   end)
@@ -28,10 +30,15 @@ describe("reduce", function()
   it("gives no totals for an input that was not read to its end", function()
     local script = "ls.from { { n = 1 }, {}, { n = 2 } }%s:reduce(%s, { emit = 'end' }):to '-'"
     for _, above in ipairs { "", ":map(function(doc) return { n = doc.n + 0 } end)" } do
-      assert.equal("", box:refuses(script:format(above, SUM), 1, "failed on message 2", "--threads 2").out)
+      assert.equal(
+        "",
+        box:refuses(script:format(above, SUM), 1, "failed on message 2", "--threads 2").out
+      )
     end
     box:fill_numbered("s", 1, 3)
-    script = ("ls.from 'stream:s?group=g':reduce(%s, { name = 'n', emit = 'end' }):to '-'"):format(SUM)
+    script = ("ls.from 'stream:s?group=g':reduce(%s, { name = 'n', emit = 'end' }):to '-'"):format(
+      SUM
+    )
     local process = box:start(script)
     box.eventually(function() return box:output("luastream streams"):find " g +3 " end)
     assert.same({ 0, "" }, { process:stop(), process:output() })
@@ -49,7 +56,10 @@ describe("reduce", function()
     } do
       for _, emit in ipairs { "each", "end" } do
         local script = "ls.from { 1 }:reduce(function() return %s end, { emit = %q }):to '-'"
-        assert.matches("failed on message 1", box:refuses(script:format(result, emit), 1, words).err)
+        assert.matches(
+          "failed on message 1",
+          box:refuses(script:format(result, emit), 1, words).err
+        )
       end
     end
   end)
@@ -81,9 +91,14 @@ describe("reduce", function()
       box:write("healthy", table.concat(healthy, "\n"))
       local expected = box:lines(SPOILING:format(2 ^ 30, "healthy", "end"))
       box:fill("all", all)
-      local address, emit = random.pick { "stream:all", "stream:all?group=g" }, random.pick { "each", "latest", "end" }
+      local address, emit =
+        random.pick { "stream:all", "stream:all?group=g" }, random.pick { "each", "latest", "end" }
       local last, found = {}, {}
-      for _, line in ipairs(box:lines(SPOILING:format(random.pick { 2 ^ 16, 2 ^ 30 }, address, emit), "--until-end")) do
+      for _, line in
+        ipairs(
+          box:lines(SPOILING:format(random.pick { 2 ^ 16, 2 ^ 30 }, address, emit), "--until-end")
+        )
+      do
         last[line:match "%S+"] = line
       end
       for _, line in pairs(last) do
@@ -104,7 +119,8 @@ describe("reduce", function()
       box:output(("rm -rf streamdata; seq %d >in"):format(count))
       box:lines "ls.from 'in':to 'stream:s'"
       local started = C.ls_clock()
-      local script = [[ls.from "stream:s?group=g":reduce(function(set, n) set["n" .. n] = true return set end,
+      local script =
+        [[ls.from "stream:s?group=g":reduce(function(set, n) set["n" .. n] = true return set end,
         { name = "n", emit = "end", initial = function() return {} end }):catch "log"
         :map(function(set) local count = 0 for _ in pairs(set) do count = count + 1 end return count end):to "-"]]
       assert.same({ tostring(count) }, box:lines(script, "--until-end"))
@@ -125,7 +141,9 @@ describe("reduce", function()
   end)
 
   it("forgets an accumulator after its ttl, also a stored one", function()
-    local script = ("ls.from 'stream:s?group=g':reduce(%s, { name = 'n', ttl = 1 }):to '-'"):format(SUM)
+    local script = ("ls.from 'stream:s?group=g':reduce(%s, { name = 'n', ttl = 1 }):to '-'"):format(
+      SUM
+    )
     local function add(n)
       box:fill_numbered("s", n, n)
       return box:lines(script, "--until-end")[1]
@@ -135,8 +153,10 @@ describe("reduce", function()
     assert.equal("4", add(4))
   end)
 
-  it("is not run again by a retry of its results, and is for a message that it has failed", function()
-    local script = [[local folds = 0
+  it(
+    "is not run again by a retry of its results, and is for a message that it has failed",
+    function()
+      local script = [[local folds = 0
       ls.from { { 1, 2 }, { 4, 8 } }:flat_map(function(list) return list end)
         :reduce(function(sum, n, msg)
           folds = folds + 1
@@ -144,16 +164,24 @@ describe("reduce", function()
         end, { emit = %q })
         :map(function(sum, msg) return assert(msg.attempt == 2 and { sum, folds }) end)
         :retry { delay = 0.02 }:to "-"]]
-    assert.same({ "[15,6]" }, box:lines(script:format "end"))
-    local lines = box:lines(script:format "each")
-    assert.equal("[1 [5 [13 [15", table.concat(lines, " "):gsub(",%d+]", ""))
-  end)
+      assert.same({ "[15,6]" }, box:lines(script:format "end"))
+      local lines = box:lines(script:format "each")
+      assert.equal("[1 [5 [13 [15", table.concat(lines, " "):gsub(",%d+]", ""))
+    end
+  )
 
-  it("gives a handler below it the message that failed in it, or the result that failed after it", function()
-    box:lines(("ls.from { { n = 1 }, { n = 'x' }, { n = 2 } }:reduce(%s):filter(function(sum) return assert(sum < 3) end):dead_letter 'dead':to '-'"):format(SUM))
-    local letters = box:documents "dead"
-    assert.same({ '{"n":"x"}', "3", 2 }, { letters[1].record, letters[2].record, #letters })
-  end)
+  it(
+    "gives a handler below it the message that failed in it, or the result that failed after it",
+    function()
+      box:lines(
+        ("ls.from { { n = 1 }, { n = 'x' }, { n = 2 } }:reduce(%s):filter(function(sum) return assert(sum < 3) end):dead_letter 'dead':to '-'"):format(
+          SUM
+        )
+      )
+      local letters = box:documents "dead"
+      assert.same({ '{"n":"x"}', "3", 2 }, { letters[1].record, letters[2].record, #letters })
+    end
+  )
 
   it("stops if its position has moved without it", function()
     local script = "ls.from 'stream:s?group=%s':reduce(%s, { name = %q }):to '-'"
@@ -173,7 +201,9 @@ describe("reduce", function()
         if sum == 6 and not failed then failed = true error "once" end
         return sum
       end):to "-"]]
-    local function run(address) return table.concat(box:lines(script:format(address, SUM), "--until-end"), " ") end
+    local function run(address)
+      return table.concat(box:lines(script:format(address, SUM), "--until-end"), " ")
+    end
     assert.same({ "1 3 6 10", "1 3 1 3 6 10" }, { run "stream:s?group=g", run "stream:s" })
   end)
 
@@ -196,7 +226,8 @@ describe("reduce", function()
       end
 
       it("keeps its state and its order through reloads", function()
-        local script = "ls.from(%q):throttle(1000):reduce(%s, { name = 'n' }):map(function(sum) ls.sleep(0) return sum end)%s:to '-'"
+        local script =
+          "ls.from(%q):throttle(1000):reduce(%s, { name = 'n' }):map(function(sum) ls.sleep(0) return sum end)%s:to '-'"
         local process = box:start(script:format(address, SUM, ""), "--until-end --threads 2")
         box.eventually(function() return process:output() ~= "" end)
         for reload = 1, 4 do
@@ -244,7 +275,12 @@ describe("a frozen value", function()
 
   it("is written as the value is, also after the same changes to both", function()
     random.cases(500, function()
-      local value = { doc = codec.decode("[" .. random.document() .. "]"), new = {}, list = codec.mark_list {}, [404] = -0.0 }
+      local value = {
+        doc = codec.decode("[" .. random.document() .. "]"),
+        new = {},
+        list = codec.mark_list {},
+        [404] = -0.0,
+      }
       for _ = 1, 2 do
         local thawed = codec.thaw((codec.freeze(value, 1e6)))
         change(value)

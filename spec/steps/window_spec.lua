@@ -3,7 +3,8 @@ local testing = require "luastream.testing"
 
 describe("window", function()
   local box = require "streams"()
-  local ADD = "function(acc, doc) acc = acc or { count = 0, sum = 0 } acc.count, acc.sum = acc.count + 1, acc.sum + doc.v assert(doc.v ~= 13) return acc end"
+  local ADD =
+    "function(acc, doc) acc = acc or { count = 0, sum = 0 } acc.count, acc.sum = acc.count + 1, acc.sum + doc.v assert(doc.v ~= 13) return acc end"
 
   --- What SQLite makes of the events that are not late and do not fail.
   local WINDOWS = [[
@@ -29,12 +30,18 @@ describe("window", function()
       local events = {}
       for n = 1, 600 do
         local t = math.random(-50, 900)
-        events[n] = { t = t, arrives = t + math.random() * disorder, v = math.random(40), k = random.key() }
+        events[n] =
+          { t = t, arrives = t + math.random() * disorder, v = math.random(40), k = random.key() }
       end
       table.sort(events, function(a, b) return a.arrives < b.arrives end)
       local lines, counted, late, newest = {}, {}, {}, -math.huge
       for n, event in ipairs(events) do
-        lines[n] = ('{"k":"%s","t":%d,"v":%d,"pad":"%s"}'):format(event.k, event.t, event.v, ("x"):rep(900))
+        lines[n] = ('{"k":"%s","t":%d,"v":%d,"pad":"%s"}'):format(
+          event.k,
+          event.t,
+          event.v,
+          ("x"):rep(900)
+        )
         local first_stop = shape.size and event.t + (shape.size - event.t - 1) % shape.slide + 1
         if first_stop and first_stop <= newest - lateness then
           late[#late + 1] = lines[n]
@@ -50,10 +57,20 @@ describe("window", function()
       local script = ([[ls.configure { state_memory = %d }
         ls.from(%q):window(%s, { name = "w", key = "k", time = "t", lateness = %d, late_to = "late", size = %s, slide = %s, gap = %s })
         :catch(function() return ls.drop end):to "-"]]):format(
-        random.pick { 2 ^ 16, 2 ^ 30 }, in_parts and "stream:s?group=g" or "stream:s", ADD, lateness, shape.size, shape.slide, shape.gap)
+        random.pick { 2 ^ 16, 2 ^ 30 },
+        in_parts and "stream:s?group=g" or "stream:s",
+        ADD,
+        lateness,
+        shape.size,
+        shape.slide,
+        shape.gap
+      )
       lines[#lines + 1] = in_parts and '{"k":"the end","t":9000,"v":1}' or nil
       for first = 1, #lines, in_parts and 201 or #lines do
-        box:fill("s", { unpack(lines, first, in_parts and math.min(first + 200, #lines) or #lines) })
+        box:fill(
+          "s",
+          { unpack(lines, first, in_parts and math.min(first + 200, #lines) or #lines) }
+        )
         local more = box:lines(script, "--until-end")
         table.move(more, 1, #more, #found + 1, found)
       end
@@ -63,15 +80,28 @@ describe("window", function()
   end)
 
   local function counting(options, sources)
-    return ("%s:window(function(n) return (n or 0) + 1 end, { %s })"):format(sources or "ls.from 'stream:a'", options)
+    return ("%s:window(function(n) return (n or 0) + 1 end, { %s })"):format(
+      sources or "ls.from 'stream:a'",
+      options
+    )
   end
 
   it("reads times, and fails one that it cannot, that is late or that is absurd", function()
-    local source = [[ls.from { { t = "1970-01-01T00:01:40.25Z" }, { t = "100.4" }, {}, { t = "noon" }, { t = 1.7e12 }, { t = 99 }, { t = 100.5 } }]]
-    local lines = box:lines(counting("size = '500ms', time = 't'", source) .. ":dead_letter 'dead':to '-'")
-    assert.same({ '{"start":100,"stop":100.5,"value":2}', '{"start":100.5,"stop":101,"value":1}' }, lines)
+    local source =
+      [[ls.from { { t = "1970-01-01T00:01:40.25Z" }, { t = "100.4" }, {}, { t = "noon" }, { t = 1.7e12 }, { t = 99 }, { t = 100.5 } }]]
+    local lines =
+      box:lines(counting("size = '500ms', time = 't'", source) .. ":dead_letter 'dead':to '-'")
+    assert.same(
+      { '{"start":100,"stop":100.5,"value":2}', '{"start":100.5,"stop":101,"value":1}' },
+      lines
+    )
     local letters = box:documents "dead"
-    for i, words in ipairs { 'the field "t" is missing', 'the field "t" is "noon"', "more than a day ahead", "it is late" } do
+    for i, words in ipairs {
+      'the field "t" is missing',
+      'the field "t" is "noon"',
+      "more than a day ahead",
+      "it is late",
+    } do
       assert.matches(words, letters[i].error, 1, true)
     end
   end)
@@ -83,7 +113,8 @@ describe("window", function()
   end)
 
   it("gives each of a message's windows a doc of its own", function()
-    local lines = box:lines [[ls.from { { t = 1, n = 1 }, { t = 2, n = 1 } }:window(function(acc, doc)
+    local lines =
+      box:lines [[ls.from { { t = 1, n = 1 }, { t = 2, n = 1 } }:window(function(acc, doc)
       if acc then acc.n = acc.n + doc.n end
       return acc or doc
     end, { size = 4, slide = 2, time = "t" }):map(function(window) return window.value.n end):to "-"]]
@@ -91,7 +122,10 @@ describe("window", function()
   end)
 
   it("follows the slowest source, until that is idle", function()
-    box:script(counting("size = 10, idle = '1m'", "ls.merge(ls.from 'stream:a', ls.from 'stream:b')") .. ":to 'stream:out'")
+    box:script(
+      counting("size = 10, idle = '1m'", "ls.merge(ls.from 'stream:a', ls.from 'stream:b')")
+        .. ":to 'stream:out'"
+    )
     local run = testing.start(box:path "p.lua")
     run:send("a", 1, { time = 5 }):send("a", 1, { time = 45 }):advance "50s"
     assert.same({}, run:output "out")
@@ -110,13 +144,18 @@ describe("window", function()
       local function clock() n = n + 1 ls.sleep(0.01) return { t = n } end
       %s:map(function(window) return window.value end)
         :window(function(sum, count) return (sum or 0) + count end, { size = 20 }):take(1):to "-"]]
-    local lines = box:lines(script:format(counting("size = 10, time = 't'", "ls.merge(ls.from { { t = 1 } }, ls.from(clock))")))
+    local lines = box:lines(
+      script:format(
+        counting("size = 10, time = 't'", "ls.merge(ls.from { { t = 1 } }, ls.from(clock))")
+      )
+    )
     assert.same({ '{"start":0,"stop":20,"value":20}' }, lines)
   end)
 
   it("closes nothing at a reload", function()
     box:output [[seq 0 499 | sed 's/.*/{"t":&}/' >in]]
-    local script = counting("size = 250, time = 't'", "ls.from 'in':throttle(500)") .. ":map(function(w) return w.value end):to '-'"
+    local script = counting("size = 250, time = 't'", "ls.from 'in':throttle(500)")
+      .. ":map(function(w) return w.value end):to '-'"
     local process = box:start("print 'loaded' " .. script)
     process:await_log "loaded"
     box.sleep(0.1)

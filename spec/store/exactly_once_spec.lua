@@ -25,8 +25,16 @@ local PRELUDE = [[
 
 --- Each writes the streams `a` and `b`, or just `a`.
 local PIPELINES = {
-  { "a keyed reduce", "input:map(slow):reduce(count, { name = 'c', key = 'user' }):to 'stream:a'", kills = 200 },
-  { "a copy through a filter, on threads", "input:map(slow):filter(function(doc) return doc.n % 3 > 0 end):to 'stream:a'", flags = "--threads 2" },
+  {
+    "a keyed reduce",
+    "input:map(slow):reduce(count, { name = 'c', key = 'user' }):to 'stream:a'",
+    kills = 200,
+  },
+  {
+    "a copy through a filter, on threads",
+    "input:map(slow):filter(function(doc) return doc.n % 3 > 0 end):to 'stream:a'",
+    flags = "--threads 2",
+  },
   {
     "a split, a fan-out, dead letters and two folds",
     [[local split = input:flat_map(twice):map(slow)
@@ -103,7 +111,10 @@ describe("from stream to stream", function()
         box:output(("DONE=0 PAUSE=0 %s p.lua"):format(run))
         local expected, letters = outputs(pipeline, "calm")
         local found, found_letters = outputs(pipeline, "streamdata")
-        assert.is_true(#before.a > 0 and before.a ~= expected.a, "the kills came too early or too late")
+        assert.is_true(
+          #before.a > 0 and before.a ~= expected.a,
+          "the kills came too early or too late"
+        )
         for name, text in pairs(expected) do
           assert.is_true(text == found[name], name .. " differs")
         end
@@ -127,7 +138,8 @@ describe("from stream to stream", function()
 
   it("what could not be exact is refused", function()
     local FOLD, SINK = ":reduce(f, { name = 'n' }):to '-'", ":to 'stream:a'"
-    local prelude = "local function f(a) return a end local s = ls.from 'stream:in?group=g' local t = "
+    local prelude =
+      "local function f(a) return a end local s = ls.from 'stream:in?group=g' local t = "
     for steps, words in pairs {
       ["ls.merge(s, s:map(f))"] = "joins branches of one source",
       ["s:unarchive()"] = "has no offsets",

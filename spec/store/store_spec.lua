@@ -16,7 +16,10 @@ describe("the store", function()
     box:fill("s", { "1" }, "--data deep/data")
     assert.equal("700\n600\n", box:output "stat -c %a deep/data deep/data/store.db")
     assert.same({ "1" }, box:stream("s", "--data deep/data"))
-    assert.same({ status = 1, out = "", err = "luastream: there is no store in streamdata\n" }, box:shell "luastream streams")
+    assert.same(
+      { status = 1, out = "", err = "luastream: there is no store in streamdata\n" },
+      box:shell "luastream streams"
+    )
     box:refuses(COPY, 1, "cannot use the store in p.lua: Not a directory", "--data p.lua")
   end)
 
@@ -25,18 +28,28 @@ describe("the store", function()
     local first = box:start(COPY)
     box.eventually(function() return first:output() == "1\n" end)
     box:refuses("ls.from { 2 }:to 'stream:s'", 1, "another process is writing to it")
-    box:refuses("local c = ls.cache 'store:c' ls.from { 2 }:consume(function() c:set(1, 1) end):catch 'log'", 1, "another process")
+    box:refuses(
+      "local c = ls.cache 'store:c' ls.from { 2 }:consume(function() c:set(1, 1) end):catch 'log'",
+      1,
+      "another process"
+    )
     assert.same({ "1" }, box:stream "s")
     assert.matches("\ns +1 +0 +1 ", box:output "luastream streams")
   end)
 
   for name, case in pairs {
     ["of a newer format"] = { "sqlite3 store.db 'PRAGMA user_version = 2'", "has format 2" },
-    ["that is another program's"] = { "sqlite3 store.db 'PRAGMA application_id = 7'", "another program's" },
+    ["that is another program's"] = {
+      "sqlite3 store.db 'PRAGMA application_id = 7'",
+      "another program's",
+    },
     ["that is empty"] = { ": >store.db", "it is damaged" },
     ["that is cut"] = { "truncate -s 20000 store.db", "it is damaged" },
     ["that is overwritten"] = { "yes | head -c 9000 >store.db", "it is damaged" },
-    ["with one byte changed"] = { [[sed -i 's/"n":77/"n":78/' store.db]], "checksum does not match" },
+    ["with one byte changed"] = {
+      [[sed -i 's/"n":77/"n":78/' store.db]],
+      "checksum does not match",
+    },
     ["that lacks a block"] = { "sqlite3 store.db 'DELETE FROM blocks'", "records are missing" },
   } do
     it("refuses a file " .. name .. ", and keeps it", function()
@@ -57,7 +70,10 @@ describe("the store", function()
     box:fill("s", { "2" })
     box:output "sed -i s/intact/broken/g streamdata/store.db"
     assert.equal("", box:refuses(script, 1, "it is damaged").out)
-    assert.equal("1\n", box:output "sqlite3 streamdata/store.db \"SELECT DISTINCT next FROM positions WHERE input = 's'\"")
+    assert.equal(
+      "1\n",
+      box:output "sqlite3 streamdata/store.db \"SELECT DISTINCT next FROM positions WHERE input = 's'\""
+    )
   end)
 
   it("waits while there is no room, and acknowledges nothing that it has not stored", function()
@@ -80,13 +96,20 @@ describe("the store", function()
   end)
 
   it("goes on from a store of format 1", function()
-    box:output(("cp -r '%s/spec/fixtures/format_1' .; mkdir streamdata; gzip -dc format_1/store.db.gz >streamdata/store.db"):format(box.root))
-    assert.equal(box:read "format_1/expected", box:output [[
+    box:output(
+      ("cp -r '%s/spec/fixtures/format_1' .; mkdir streamdata; gzip -dc format_1/store.db.gz >streamdata/store.db"):format(
+        box.root
+      )
+    )
+    assert.equal(
+      box:read "format_1/expected",
+      box:output [[
       luastream streams
       luastream format_1/pipeline.lua later
       luastream --until-end format_1/pipeline.lua second
       cat totals.ndjson minutes.ndjson visits.ndjson
-      luastream --until-end -e '' stream:copies]])
+      luastream --until-end -e '' stream:copies]]
+    )
   end)
 
   it("holds what a list would, through appends, cuts and drops", function()
@@ -105,7 +128,8 @@ describe("the store", function()
         local batch, before = C.ls_batch_new(nil, 0), #values
         from = C.ls_view_read(store.view, "s", from, stop, batch)
         for i = 0, batch.count - 1 do
-          values[#values + 1] = core.text { data = batch.records[i].data, length = batch.records[i].length }
+          values[#values + 1] =
+            core.text { data = batch.records[i].data, length = batch.records[i].length }
         end
         C.ls_batch_settle(batch)
       until #values == before
@@ -124,10 +148,15 @@ describe("the store", function()
         C.ls_batch_settle(batch)
       else
         local from = random.chance(0.2) and 0 or math.random(0, #model + 1)
-        if from == 0 and random.chance(0.5) then commit(C.ls_change_drop) else commit(C.ls_change_cut, from) end
+        if from == 0 and random.chance(0.5) then
+          commit(C.ls_change_drop)
+        else
+          commit(C.ls_change_cut, from)
+        end
         model = { unpack(model, 1, from) }
       end
-      local from, count, found = math.random(0, #model), math.random(9), C.ls_view_stream(store.view, "s")
+      local from, count, found =
+        math.random(0, #model), math.random(9), C.ls_view_stream(store.view, "s")
       assert.equal(#model, found ~= nil and found.next or 0)
       assert.is_true(#model > 0 or found == nil or found.bytes == 0)
       assert.same({ unpack(model, from + 1, from + count) }, read(from, from + count))
@@ -136,7 +165,8 @@ describe("the store", function()
   end)
 
   it("forgets a position and a state, so that a fold starts afresh", function()
-    local script = "ls.from 'stream:s?group=g':reduce(function(sum, n) return (sum or 0) + n end, { name = 'n' }):to '-'"
+    local script =
+      "ls.from 'stream:s?group=g':reduce(function(sum, n) return (sum or 0) + n end, { name = 'n' }):to '-'"
     box:fill("s", { "1", "2" })
     box:lines(script, "--until-end")
     local store = Store.open(box:path "streamdata")

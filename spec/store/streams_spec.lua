@@ -1,6 +1,8 @@
 describe("an embedded stream", function()
   local box = require "streams"()
-  local function read(address) return box:lines(("ls.from %q:to '-'"):format(address), "--until-end") end
+  local function read(address)
+    return box:lines(("ls.from %q:to '-'"):format(address), "--until-end")
+  end
 
   it("keeps keys, headers, times and tombstones apart", function()
     box:lines [[
@@ -63,7 +65,9 @@ describe("an embedded stream", function()
     end
     --- Of all threads but the first, which keeps time.
     local function wakeups()
-      return box:output(("cat /proc/%d/task/*/status | grep ^voluntary | tail -n +2"):format(follower.pid))
+      return box:output(
+        ("cat /proc/%d/task/*/status | grep ^voluntary | tail -n +2"):format(follower.pid)
+      )
     end
     box.sleep(0.5)
     local before = wakeups()
@@ -103,7 +107,11 @@ describe("an embedded stream", function()
     local left = box:stream "s"
     assert.is_true(#left > 3000 and #left < 6000, #left)
     assert.matches('^{"n":10000,', left[#left])
-    local result = box:refuses("ls.from 'stream:s?group=g':to '-'", 0, ("deleted %d messages"):format(10000 - #left))
+    local result = box:refuses(
+      "ls.from 'stream:s?group=g':to '-'",
+      0,
+      ("deleted %d messages"):format(10000 - #left)
+    )
     assert.equal(#left, #box.split(result.out))
 
     local idle = box:start "ls.from 'stream:none':to 'stream:s?retention=1s'"

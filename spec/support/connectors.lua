@@ -155,7 +155,9 @@ local sources = {
       box:lines(("ls.from(%q):to 'stream:%s'"):format(name, name))
       return {
         code = quoted(("stream:%s?group=g"):format(name)),
-        acknowledged = function() return tonumber(box:output("luastream streams"):match " g +(%d+)") end,
+        acknowledged = function()
+          return tonumber(box:output("luastream streams"):match " g +(%d+)")
+        end,
       }
     end,
   },

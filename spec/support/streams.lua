@@ -26,7 +26,10 @@ return function()
   --- Runs a script that must end with a status, and say something.
   function box:refuses(body, status, words, flags)
     local result = self:run(body, flags or "--until-end")
-    assert(result.status == status and result.err:find(words, 1, true), ("exit status %d: %s"):format(result.status, result.err))
+    assert(
+      result.status == status and result.err:find(words, 1, true),
+      ("exit status %d: %s"):format(result.status, result.err)
+    )
     return result
   end
 

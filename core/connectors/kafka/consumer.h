@@ -40,8 +40,8 @@ struct ls_kafka_consumer {
   unsigned in_flight;
   double assigned_at;
   double shared_since; /* with a store: since when it lacks partitions, or 0 */
-  bool is_member;   /* it has an assignment, which may be empty */
-  bool wants_marks; /* it was asked to catch up, and must find out how far that is */
+  bool is_member;      /* it has an assignment, which may be empty */
+  bool wants_marks;    /* it was asked to catch up, and must find out how far that is */
   bool catching_up;
   bool stopping, leaving;
   bool has_lost_store;

@@ -1,5 +1,6 @@
-/* The positions of a consumer that feeds a fold. They are the store's, where they are committed with
- * the state. The group's offsets only follow them, so one that is ahead was moved by someone else.
+/* The positions of a consumer that feeds a fold. They are the store's, where they are committed
+ * with the state. The group's offsets only follow them, so one that is ahead was moved by someone
+ * else.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,16 +34,18 @@ static bool check_offset(ls_partition *partition, const char *group, int64_t com
   if (committed < 0 || committed <= position) return true;
   char state[64] = "its state has none";
   if (position >= 0) snprintf(state, sizeof state, "its state is at %lld", (long long)position);
-  return refuse(partition->consumer,
-                ls_print("the offsets of the group \"%s\" have moved without this pipeline's state, so "
-                          "its totals would be wrong: partition %d of %s is at %lld, and %s. Set "
-                          "them back, or take another group and give the fold another name",
-                          group, partition->number, partition->topic, (long long)committed, state));
+  return refuse(
+      partition->consumer,
+      ls_print("the offsets of the group \"%s\" have moved without this pipeline's state, so "
+               "its totals would be wrong: partition %d of %s is at %lld, and %s. Set "
+               "them back, or take another group and give the fold another name",
+               group, partition->number, partition->topic, (long long)committed, state));
 }
 
 bool ls_places_take(ls_kafka_consumer *self, rd_kafka_topic_partition_list_t *list) {
   const char *group = group_of(self);
-  for (int i = 0; i < list->cnt; i++) ls_consumer_partition(self, list->elems[i].topic, list->elems[i].partition);
+  for (int i = 0; i < list->cnt; i++)
+    ls_consumer_partition(self, list->elems[i].topic, list->elems[i].partition);
   bool is_shared = (size_t)list->cnt < self->count;
   self->shared_since = !is_shared ? 0 : self->shared_since > 0 ? self->shared_since : ls_clock();
   if (is_shared) return false;
@@ -54,7 +57,8 @@ bool ls_places_take(ls_kafka_consumer *self, rd_kafka_topic_partition_list_t *li
     if (!partition->base.place && !open_place(partition, group)) break;
     ls_place *place = partition->base.place;
     if (!check_offset(partition, group, each->offset)) break;
-    ls_place_move(place, change, place->position < 0 ? LS_MAX(partition->start, 0) : place->position);
+    ls_place_move(place, change,
+                  place->position < 0 ? LS_MAX(partition->start, 0) : place->position);
     each->offset = place->position > 0 ? place->position : RD_KAFKA_OFFSET_BEGINNING;
   }
   return ls_change_finish(change) && !self->client.hopeless;
@@ -82,7 +86,10 @@ bool ls_places_keep(ls_kafka_consumer *self) {
 
 void ls_places_look(ls_kafka_consumer *self) {
   ls_places_keep(self);
-  if (self->shared_since == 0 || ls_clock() < self->shared_since + ls_consumer_patience(self)) return;
-  refuse(self, ls_print("the group \"%s\" has another member, but state cannot follow a partition to "
-                        "it. Run one instance of a pipeline with a fold", group_of(self)));
+  if (self->shared_since == 0 || ls_clock() < self->shared_since + ls_consumer_patience(self))
+    return;
+  refuse(self,
+         ls_print("the group \"%s\" has another member, but state cannot follow a partition to "
+                  "it. Run one instance of a pipeline with a fold",
+                  group_of(self)));
 }

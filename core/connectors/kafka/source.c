@@ -91,9 +91,10 @@ static void note_error(ls_kafka_consumer *self, const rd_kafka_message_t *messag
   bool loses = error == RD_KAFKA_RESP_ERR__BAD_COMPRESSION || error == RD_KAFKA_RESP_ERR__BAD_MSG ||
                error == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED;
   if (error == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
-    ls_kafka_give_up(&self->client,
-                     "a partition no longer has the offset that the state has come to, so its totals "
-                     "would be wrong. To start afresh, take another group and give the fold another name");
+    ls_kafka_give_up(
+        &self->client,
+        "a partition no longer has the offset that the state has come to, so its totals "
+        "would be wrong. To start afresh, take another group and give the fold another name");
   }
   if (loses || error == RD_KAFKA_RESP_ERR__FATAL) ls_kafka_give_up(&self->client, reason);
   ls_kafka_complain(&self->client, error, reason);

@@ -28,8 +28,17 @@ SIGHUP reloads. SIGINT and SIGTERM finish what is in flight; a second one ends a
 Exit status: 0 done, 1 a message or a connector failed, 2 the command or script is wrong.
 ]]
 
-local OPTIONS =
-  { "--threads", "--until-end", "--data", "--watch", "--http", "--log-format", "--help", "--version", "-e" }
+local OPTIONS = {
+  "--threads",
+  "--until-end",
+  "--data",
+  "--watch",
+  "--http",
+  "--log-format",
+  "--help",
+  "--version",
+  "-e",
+}
 
 --- The code starts on the first line, so that errors name its own lines.
 local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({ ... }, '

@@ -7,7 +7,8 @@ local log = require "luastream.library.log"
 ---@return string
 local function size(bytes)
   local unit = bytes < 1000 and 0 or math.min(math.floor(math.log10(bytes) / 3), 4)
-  return unit == 0 and bytes .. " B" or ("%.1f %sB"):format(bytes / 1000 ^ unit, ("kMGT"):sub(unit, unit))
+  return unit == 0 and bytes .. " B"
+    or ("%.1f %sB"):format(bytes / 1000 ^ unit, ("kMGT"):sub(unit, unit))
 end
 
 --- Names are set to the left, and numbers to the right.

@@ -79,9 +79,18 @@ function address.is_name(name) return #name <= 249 and name:find "^[%w._-]+$" ~=
 local function parse_stream(owner, text)
   local name, query = text:match "^stream:([^?]*)%??(.-)%s*$"
   if not address.is_name(name or "") then
-    script.fail("%s: write stream:NAME, with up to 249 letters, digits, dots, dashes and underscores", owner)
+    script.fail(
+      "%s: write stream:NAME, with up to 249 letters, digits, dots, dashes and underscores",
+      owner
+    )
   end
-  return { scheme = "stream", hosts = {}, path = name, query = parse_query(owner, query), label = "stream:" .. name }
+  return {
+    scheme = "stream",
+    hosts = {},
+    path = name,
+    query = parse_query(owner, query),
+    label = "stream:" .. name,
+  }
 end
 
 ---@param owner string
@@ -95,7 +104,8 @@ function address.parse(owner, text)
     script.fail("%s: the address cannot be read; in a password, write / as %%2F", owner)
   end
   local credentials, hosts = authority:match "^(.*)@(.*)$"
-  local parsed = { scheme = scheme:lower(), path = unescape(path), query = parse_query(owner, query) }
+  local parsed =
+    { scheme = scheme:lower(), path = unescape(path), query = parse_query(owner, query) }
   parsed.hosts = parse_hosts(owner, hosts or authority)
   parsed.label = ("%s://%s%s"):format(
     parsed.scheme,

@@ -45,8 +45,10 @@ local script = require "luastream.script"
 ---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
 
 --- By scheme, how the names of its modules begin.
-local SCHEMES =
-  { source = { kafka = "kafka", stream = "stream" }, sink = { kafka = "kafka", stream = "stream", http = "http", https = "http" } }
+local SCHEMES = {
+  source = { kafka = "kafka", stream = "stream" },
+  sink = { kafka = "kafka", stream = "stream", http = "http", https = "http" },
+}
 
 local connectors = {}
 

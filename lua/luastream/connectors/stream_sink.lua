@@ -10,14 +10,11 @@ local write_formats = require "luastream.connectors.write_formats"
 
 local C = core.C
 
-local retention_type = schema.type(
-  'a duration, or a size such as "10GiB"',
-  function(value)
-    local seconds = schema.seconds(value)
-    local bytes = not seconds and schema.bytes(value)
-    if (seconds or bytes or 0) > 0 then return { seconds = seconds, bytes = bytes or nil } end
-  end
-)
+local retention_type = schema.type('a duration, or a size such as "10GiB"', function(value)
+  local seconds = schema.seconds(value)
+  local bytes = not seconds and schema.bytes(value)
+  if (seconds or bytes or 0) > 0 then return { seconds = seconds, bytes = bytes or nil } end
+end)
 
 local letter_options = {
   retention_type("retention", {

@@ -13,7 +13,10 @@ local C = core.C
 
 local stream_source = {
   options = schema.join({
-    schema.name("group", { doc = "the name of the position that it remembers; without one, none is" }),
+    schema.name(
+      "group",
+      { doc = "the name of the position that it remembers; without one, none is" }
+    ),
   }, records.options),
 }
 

@@ -57,7 +57,9 @@ local function work_through(job, stage, cursor, advance, deliver)
     end
     failures.blame(out, assert(stage.blames))
     done = cursor.visited > counted and cursor.record.serial or done
-    local feed = done and batch.records[0].envelope.attempt == 1 and job.feeds[stage.reads or stage.decodes]
+    local feed = done
+      and batch.records[0].envelope.attempt == 1
+      and job.feeds[stage.reads or stage.decodes]
     if feed then feed:count(batch.lane, cursor.visited - counted, done) end
     if stage.consumes then
       tally.add("delivered", cursor.consumed)
@@ -161,7 +163,9 @@ function fused_stage.open(job, stage, emit, for_retry)
   if stage.is_spared then return emit end
   if stage.concurrency then return concurrent_stage(job, stage, emit, deliver, for_retry) end
   local pool = stage.version.pools.shared
-  if not pool or stage.stateful then return sparing_checked(job, stage, emit, fused_stage.here(job, stage, emit)) end
+  if not pool or stage.stateful then
+    return sparing_checked(job, stage, emit, fused_stage.here(job, stage, emit))
+  end
 
   local window = Window.new(emit, pool.size * BATCHES_PER_THREAD)
   local function pass(batch) window:pass(batch) end

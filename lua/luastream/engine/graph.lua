@@ -140,7 +140,10 @@ local function prepare(job, stage)
     local push = open(ends_step and meters.counting("out", stage.last, emit) or emit, for_retry)
     return job:gate(
       stage,
-      as_step(stage.first, node and not stage.decodes and meters.counting("in", node.id, push) or push)
+      as_step(
+        stage.first,
+        node and not stage.decodes and meters.counting("in", node.id, push) or push
+      )
     )
   end
 end

@@ -47,7 +47,8 @@ local function set_parts(cursor, records, absorbed)
   table.move(absorbed or {}, 1, #(absorbed or {}), count + 1, records)
   for i = 0, before.part_count - 1 do
     local failure = before.parts[i].failure
-    records[#records + 1] = failure ~= nil and failure.kind == C.LS_ABSORBED and before.parts + i or nil
+    records[#records + 1] = failure ~= nil and failure.kind == C.LS_ABSORBED and before.parts + i
+      or nil
   end
   local envelope, array = C.ls_batch_envelope(cursor.out, before), ffi.new("ls_record[?]", #records)
   for i, record in ipairs(records) do

@@ -41,10 +41,13 @@ function calls.fold(args, acc, doc, msg)
   return acc
 end
 
+---@return luastream.Cursor
+local function new_cursor() return (ffi.gc(batches.cursor(nil), C.ls_cursor_free)) end
+
 --- Makes the function that gives a record's doc and `msg`, which are valid until its next call.
 ---@return fun(record: luastream.Record): any, luastream.Message
 local function new_reader()
-  local cursor = ffi.gc(batches.cursor(nil), C.ls_cursor_free)
+  local cursor = new_cursor()
   local run = message.run(cursor)
   return function(record)
     C.ls_cursor_visit(cursor, record)
@@ -84,7 +87,8 @@ end
 ---@param packed string[]
 ---@return any
 function calls.fold_packed(args, acc, packed)
-  local read, memory = new_reader(), ffi.gc(C.ls_batch_new(nil, 0), C.ls_batch_settle)
+  local read = new_reader()
+  local memory = ffi.gc(C.ls_batch_new(nil, 0), C.ls_batch_settle) --[[@as luastream.Batch]]
   for i, text in ipairs(packed) do
     C.ls_record_unpack(memory, text, #text)
     acc = calls.fold(args, acc, read(memory.records + i - 1))
@@ -109,17 +113,19 @@ end
 
 --- Makes the function that adds a result to a batch, which raises if it cannot.
 ---@param emit fun(cursor: luastream.Cursor, value: any): string?
----@return fun(batch: luastream.Batch, like: luastream.Record?, key: luastream.StateKey?, value: any): luastream.Record
+---@return fun(batch: luastream.Batch, like: luastream.Record?, key: luastream.StateKey?, value: any): any its envelope
 function calls.writer(emit)
-  local cursor = ffi.gc(batches.cursor(nil), C.ls_cursor_free) --[[@as luastream.Cursor]]
-  local blank = ffi.new("ls_record", { envelope = nil })
+  local cursor = new_cursor()
+  local blank = ffi.new "ls_record"
   return function(batch, like, name, value)
     cursor.out, cursor.record = batch, like and like[0] or blank
-    cursor.envelope = cursor.record.envelope
+    cursor.envelope = like and like.envelope
     C.ls_cursor_rekey(cursor, name or nil, name and #name or 0)
     local problem = emit(cursor, value)
-    if problem then error(("the result for the key %q cannot be written: %s"):format(name or "", problem), 0) end
-    return batch.records + batch.count - 1
+    if problem then
+      error(("the result for the key %q cannot be written: %s"):format(name or "", problem), 0)
+    end
+    return ffi.cast("ls_envelope *", cursor.envelope)
   end
 end
 

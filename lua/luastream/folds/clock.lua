@@ -83,7 +83,8 @@ function Clock:look(has_batch)
   for number, is_busy in pairs(open) do
     local lane = self.lanes[number] or { latest = -math.huge, heard_at = now }
     if is_new_start then lane.heard_at = now end
-    self.lanes[number], lane.is_idle = lane, now >= lane.heard_at + self.idle and (lane.is_idle or not is_busy)
+    self.lanes[number], lane.is_idle =
+      lane, now >= lane.heard_at + self.idle and (lane.is_idle or not is_busy)
   end
   self.now, self.heard_at = now, has_batch and now or self.heard_at
   self:advance()

@@ -154,11 +154,18 @@ function Outbox:open(store, left)
   scheduler.close(self.port)
   store:submit(store:change()):await() -- for the position of the outbox before it
   local problem = ffi.new "char *[1]"
-  local handle = C.ls_outbox(job, self.port, self.lane, self.store and store.view, self.stream, problem)
-  if handle == nil then error(("cannot use %s: %s"):format(store.label, core.take_text(problem[0])), 0) end
+  local handle =
+    C.ls_outbox(job, self.port, self.lane, self.store and store.view, self.stream, problem)
+  if handle == nil then
+    error(("cannot use %s: %s"):format(store.label, core.take_text(problem[0])), 0)
+  end
   self.handle, self.position = handle, C.ls_outbox_delivered(handle)
   for _, batch in ipairs(left) do
-    if self.store then C.ls_batch_settle(batch) else self:send_again(batch) end
+    if self.store then
+      C.ls_batch_settle(batch)
+    else
+      self:send_again(batch)
+    end
   end
   while self.store do
     local batch = C.ls_batch_new(job, self.lane)

@@ -160,7 +160,10 @@ end
 
 --- Leaves the state to the store once it takes too much of the heap.
 function Fold:limit_memory()
-  local allowed = (settings.state_memory or DEFAULT_MEMORY) * HEAP_SHARE / 1024 / self.stage.version.folds
+  local allowed = (settings.state_memory or DEFAULT_MEMORY)
+    * HEAP_SHARE
+    / 1024
+    / self.stage.version.folds
   if collectgarbage "count" < self.kept.heap_floor + allowed then return end
   collectgarbage()
   if collectgarbage "count" < self.kept.heap_floor + allowed / 2 then return end
@@ -182,11 +185,15 @@ function Fold:hold(out, run, failures_to)
   self.state:undo()
   for _, dependency in ipairs(run.writes or {}) do
     local problem = dependency.write:await()
-    if problem then error("a write to a cache failed after its message was folded: " .. problem, 0) end
+    if problem then
+      error("a write to a cache failed after its message was folded: " .. problem, 0)
+    end
   end
   local problem = self.state.lost or self.state.store:problem()
   if problem then error(problem, 0) end
-  local may_wait = self.folder.is_silent and out.failures == 0 and not (failures_to or self.node.may_repeat)
+  local may_wait = self.folder.is_silent
+    and out.failures == 0
+    and not (failures_to or self.node.may_repeat)
   if not may_wait or self.held_bytes >= self.state.owed then return self:checkpoint() end
   self.due = self.due or C.ls_clock() + self.state.owed / BYTES_FROZEN_A_SECOND
 end
@@ -221,13 +228,17 @@ end
 function Fold:send_some_due(is_end)
   if not self:is_wanted() then return false end
   local batch = C.ls_batch_new(context.job, self.node.id)
-  local ok, found = pcall(self.folder.take_due, self.folder, batch, is_end, function() self:checkpoint(true) end)
-  if not ok or not found then
-    C.ls_batch_settle(batch)
-    return not ok and error(found, 0)
-  end
-  self:checkpoint(true, batch)
-  return true
+  local ok, found = pcall(
+    self.folder.take_due,
+    self.folder,
+    batch,
+    is_end,
+    function() self:checkpoint(true) end
+  )
+  if not ok or not found then C.ls_batch_settle(batch) end
+  if not ok then error(found, 0) end
+  if found then self:checkpoint(true, batch) end
+  return found
 end
 
 --- Sends the results that are due, under back pressure.
@@ -281,7 +292,10 @@ function Fold:open()
     kept.state = State.new(store, node.state_name, node.is_durable)
   end
   local state, folder = assert(kept.state), self.folder
-  local undoes = node.is_durable or self.stage.guarded or self.job.awaits_edits or not folder.checks_itself
+  local undoes = node.is_durable
+    or self.stage.guarded
+    or self.job.awaits_edits
+    or not folder.checks_itself
   if state.undoes ~= nil and state.undoes ~= undoes then state:spill() end
   state.undoes, state.logs_large, state.ttl = undoes, not folder.checks_itself, node.args.ttl
   state.now, state.replay = C.ls_now(), function(...) return calls.replay(folder, ...) end
@@ -299,7 +313,9 @@ end
 function Fold:has_seen_all()
   if self.stage.version.retired or self.job.failed then return false end
   for node in pairs(self.stage.sources) do
-    local has_more = node.source.replayable and not node.source.is_queue and self.job.feeds[node]:has_ended_early()
+    local has_more = node.source.replayable
+      and not node.source.is_queue
+      and self.job.feeds[node]:has_ended_early()
     if has_more or self.job.cut_short[node.source] then return false end
   end
   return true

@@ -14,8 +14,8 @@ local LARGE_BYTES = 1024
 local MOST_FROZEN = 9e8
 local PAGE_ENTRIES, PAGE_BYTES = 2048, 2 ^ 20
 
---- False is no key.
----@alias luastream.StateKey string|false
+--- Text, or false for no key.
+---@alias luastream.StateKey any
 
 --- A call that may have to be made again. Its record is in `batch`, at `position`.
 ---@alias luastream.Call.Logged { batch: luastream.Batch, position: integer, note: any }
@@ -176,7 +176,9 @@ function State:rebuilt(key, count)
   if not log then return codec.thaw(frozen) end
   local ok, value = pcall(self.replay, codec.thaw(frozen), log, count or #log)
   if ok then return value end
-  self.lost = ("a call that had worked failed when it was made again, to undo another: %s"):format(value)
+  self.lost = ("a call that had worked failed when it was made again, to undo another: %s"):format(
+    value
+  )
   error(self.lost, 0)
 end
 
@@ -239,7 +241,9 @@ end
 function State:save(change)
   for key in pairs(self.undoes and self.unsaved or self.values) do
     local name, value = stored_key(key), self.values[key]
-    local frozen = self.frozen[key] or value ~= nil and assert(codec.freeze(value, MOST_FROZEN)) or nil
+    local frozen = self.frozen[key]
+      or value ~= nil and assert(codec.freeze(value, MOST_FROZEN))
+      or nil
     local due = frozen and key and self.due_of and self.due_of(key, value) or math.huge
     local expires = self.expiries[key] or math.huge
     C.ls_change_put(change, self.space, name, #name, frozen, #(frozen or ""), expires, due)
@@ -269,7 +273,9 @@ end
 function State:page(limit, begin, ...)
   local bytes, following = 0, nil
   local page = self.store:list(begin, function(found, count)
-    local is_wanted = count < PAGE_ENTRIES and bytes < PAGE_BYTES and found.due <= (limit or math.huge)
+    local is_wanted = count < PAGE_ENTRIES
+      and bytes < PAGE_BYTES
+      and found.due <= (limit or math.huge)
     bytes, following = bytes + found.value.length, not is_wanted and found.due or nil
     return is_wanted
   end, self.space, ...)

@@ -3,7 +3,6 @@ local Clock = require "luastream.folds.clock"
 local calls = require "luastream.folds.calls"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
-local ffi = require "ffi"
 local panes = require "luastream.folds.panes"
 local paths = require "luastream.fusion.paths"
 local runtime = require "luastream.fusion.runtime"
@@ -126,7 +125,8 @@ function Windows:fold_session(run, key, doc, msg, at)
   local note = { time = at, now = self.clock.time, gap = self.gap }
   local sessions = self.state:take(panes.session_key(key), note)
   local problem = self.state:offer(self:step(sessions, doc, msg, note, run.cursor.record))
-  return problem and (problem:gsub('^the field "%d+%.value"', "the result"):gsub('"%d+%.value%.', '"'))
+  return problem
+    and (problem:gsub('^the field "%d+%.value"', "the result"):gsub('"%d+%.value%.', '"'))
 end
 
 function Windows:fold(run, key, doc, msg)
@@ -134,7 +134,8 @@ function Windows:fold(run, key, doc, msg)
   if state.touched_count > 0 then state:undo() end
   local seconds = self.seconds or time.of_event(cursor.envelope.time, "msg.time")
   if seconds > state.now + MOST_SECONDS_AHEAD then return self:turn_away(cursor, seconds) end
-  local at, stop, problem = micros(seconds), nil, nil
+  local at = micros(seconds)
+  local stop, problem
   if self.gap then
     stop = at + self.gap
     if at < now and not panes.is_within(state:get(panes.session_key(key)), at, now) then
@@ -209,7 +210,7 @@ function Windows:take_due(batch, is_end, checkpoint)
   for _, pane in ipairs(closed) do
     local start, stop = pane.start / MICROS, pane.stop / MICROS
     local result = { key = pane.key, start = start, stop = stop, value = pane.value }
-    ffi.cast("ls_envelope *", self.write(batch, nil, pane.key, result).envelope).time = start
+    self.write(batch, nil, pane.key, result).time = start
   end
   self:save_clock()
   return page[1] ~= nil

@@ -214,7 +214,9 @@ end]]
 function Source:call(operation, number, with_message)
   self:line("run.step, activity.step = %d, %d", operation.node.id, operation.node.id)
   self:line("calls[%d] = calls[%d] + 1", number, number)
-  if operation.role == "fold" then return self:line "do return run.given:fold(run, fetched, t0, msg) end" end
+  if operation.role == "fold" then
+    return self:line "do return run.given:fold(run, fetched, t0, msg) end"
+  end
   if operation.sees_parts then self:line "run.takes_parts = true" end
   self:line("local result = fn%d(t0, %smsg)", number, operation.takes_fetched and "fetched, " or "")
   if with_message then self:line "if run.rejected then return end" end

@@ -49,7 +49,9 @@ end
 return {
   name = "dead_letter",
   doc = "Writes a failed message to a file, a topic, a stream or a URL. It counts as done once that is synced or confirmed.",
-  arguments = { schema.text("address", { doc = 'a path, `"-"`, a `kafka://` or `stream:` address, or a URL' }) },
+  arguments = {
+    schema.text("address", { doc = 'a path, `"-"`, a `kafka://` or `stream:` address, or a URL' }),
+  },
   options = options,
   handler = true,
   parse = function(address, given)

@@ -147,10 +147,9 @@ return {
       "backoff",
       { default = 1, min = 1, doc = "each wait is this many times the last" }
     ),
-    schema.text(
-      "queue",
-      { doc = "a `kafka://` topic or a `stream:` where the message waits, while healthy ones pass it" }
-    ),
+    schema.text("queue", {
+      doc = "a `kafka://` topic or a `stream:` where the message waits, while healthy ones pass it",
+    }),
     schema.table(
       "rdkafka",
       { doc = "for the queue; by default that of a source on the same brokers" }

@@ -68,8 +68,8 @@ end
 ---@param queue luastream.Endpoint
 local function refuse_other_readers(queue)
   for _, other in ipairs(plan.nodes) do
-    local source = other.source
-    for _, topic in ipairs(source and source.topics or {}) do
+    local source = other.source or {}
+    for _, topic in ipairs(source.topics or {}) do
       local is_same = topic == queue.topics[1] and home_of(source.address) == home_of(queue.address)
       if is_same and (not source.is_queue or source.options.group == queue.options.group) then
         script.fail(
@@ -106,7 +106,8 @@ function retry_queue.declare(node)
   local source = require(("luastream.connectors.%s_source"):format(scheme))
   local sink = require(("luastream.connectors.%s_sink"):format(scheme))
   local fields, inherited = queue_options(node, address)
-  local given = address_of.options(OWNER, address, schema.join({ source.options[1] }, fields), inherited)
+  local given =
+    address_of.options(OWNER, address, schema.join({ source.options[1] }, fields), inherited)
   local grouped = source_above(node, function(above) return above.options.group end)
   given.group = given.group
     or ("%s.%s"):format(grouped and grouped.options.group or "luastream", address.path)

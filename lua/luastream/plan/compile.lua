@@ -273,7 +273,9 @@ return function(nodes)
     stage.routes = stage.retried and routes_to(stage) or {}
     stage.loop = stage.operations and Loop.new(stage.operations, false, stage.raw)
       or stage.node.step.loop and stage.node.step.loop(stage)
-    if not stage.node or stage.decodes then stage.loop.tally = meters.between(stage.reads or stage.decodes, stage.operations) end
+    if not stage.node or stage.decodes then
+      stage.loop.tally = meters.between(stage.reads or stage.decodes, stage.operations)
+    end
   end
   return stages
 end

@@ -20,7 +20,9 @@ local settings = require "luastream.settings"
 local SPLITS = { flat_map = true, unarchive = true }
 
 ---@param node luastream.Node
-local function mention(node) return ("the %s at %s"):format(node.step.name, node.where or "the start") end
+local function mention(node)
+  return ("the %s at %s"):format(node.step.name, node.where or "the start")
+end
 
 ---@param node luastream.Node
 ---@return string
@@ -72,7 +74,7 @@ local function pass(node, trace)
       or trace.splits_guarded
         and ("%s has a queue and guards a flat_map; put a handler after that"):format(mention(node))
   end
-  trace.flaw, trace.lists = trace.flaw or flaw, kind == "batch" and node or trace.lists
+  trace.flaw, trace.lists = trace.flaw or flaw or nil, kind == "batch" and node or trace.lists
   if SPLITS[kind] then
     trace.is_split, trace.splits_guarded = true, true
   end
@@ -142,7 +144,12 @@ local function bind_folds(nodes)
       judge_sources(node, sources)
       node.state_name = state_name(node)
       if node.args.name and named[node.state_name] then
-        script.fail_at(node.where, "%s: %s has that name too", node.step.name, named[node.state_name])
+        script.fail_at(
+          node.where,
+          "%s: %s has that name too",
+          node.step.name,
+          named[node.state_name]
+        )
       end
       named[node.state_name] = mention(node)
     end
@@ -177,7 +184,10 @@ local function plan_fold(node, trace, has_retries)
   end
   -- A reload may send back what other steps give up. A sink gives up only the fold's results.
   local has_company = trace.has_siblings or node.outputs[2] or node.outputs[1].step.name ~= "to"
-  node.ledger = (reason or has_company) and not trace.flaw and node.state_name .. (node.is_durable and "" or node.key) or nil
+  node.ledger = (reason or has_company)
+      and not trace.flaw
+      and node.state_name .. (node.is_durable and "" or node.key)
+    or nil
   node.fold_inputs, node.bars_hand_back = trace.inputs, trace.flaw ~= nil
   return {
     inputs = { [node] = true },
@@ -245,7 +255,9 @@ return function(nodes)
     traces[node] = node.step.folds and plan_fold(node, trace, has_retries) or trace
   end
   for _, node in ipairs(nodes) do
-    if node.step.name == "batch" and not traces[node].flaw then node.ledger = shared_ledger(node) end
+    if node.step.name == "batch" and not traces[node].flaw then
+      node.ledger = shared_ledger(node)
+    end
   end
   for _, node in ipairs(exact) do
     -- Several handlers may each get one message whose results have failed in different ways.

@@ -90,7 +90,10 @@ return {
       values = { "each", "latest", "end" },
       doc = "after each message, the latest of each key in a batch, or all at the end of the input",
     }),
-    schema.duration("ttl", { doc = "forget an `acc` this long after its last message; by default never" }),
+    schema.duration(
+      "ttl",
+      { doc = "forget an `acc` this long after its last message; by default never" }
+    ),
   }),
   folds = true,
   stateful = true,

@@ -10,12 +10,14 @@ local MOST_WINDOWS_A_MESSAGE = 10000
 
 ---@param name string
 ---@param doc string
-local function length(name, doc) return schema.duration(name, { min = "1ms", max = "36500d", doc = doc }) end
+local function length(name, doc)
+  return schema.duration(name, { min = "1ms", max = "36500d", doc = doc })
+end
 
 ---@param node luastream.Node
 local function declare(node)
   local args = node.args
-  if not args.size == not args.gap then
+  if (args.size == nil) == (args.gap == nil) then
     script.fail "window: give it a size, or a gap for sessions"
   elseif args.slide and (args.gap or args.slide > args.size) then
     script.fail "window: slide needs a size that is at least as long"
@@ -31,7 +33,8 @@ end
 local function operations(args)
   local list = calls.operations(args)
   if not args.time then return list end
-  local name = type(args.time) == "string" and ('the field "%s"'):format(args.time) or "the time function's result"
+  local name = type(args.time) == "string" and ('the field "%s"'):format(args.time)
+    or "the time function's result"
   local function note(value, run) run.given.seconds = time.of_event(value, name) end
   return { { role = "fetch", fn = key.getter(args.time), after = note }, unpack(list) }
 end
@@ -46,13 +49,19 @@ return {
     length("slide", "a window starts this often; by default its `size`"),
     length("gap", "sessions instead, each ended by this long a silence"),
     schema.key("time", { doc = "epoch seconds or RFC 3339 text; by default `msg.time`" }),
-    schema.duration("lateness", { default = 0, doc = "how far a message may lag behind the newest" }),
+    schema.duration(
+      "lateness",
+      { default = 0, doc = "how far a message may lag behind the newest" }
+    ),
     schema.duration("idle", {
       default = "1m",
       min = "1ms",
       doc = "a partition or source that is silent for this long holds no window open",
     }),
-    schema.text("late_to", { doc = "an address for messages that are late or from the future; else they fail" }),
+    schema.text(
+      "late_to",
+      { doc = "an address for messages that are late or from the future; else they fail" }
+    ),
   }),
   folds = true,
   stateful = true,

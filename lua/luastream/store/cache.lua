@@ -50,12 +50,12 @@ end
 --- Returns the commit, or what stands for one that failed.
 ---@package
 ---@param fill fun(change: luastream.Change)
----@return luastream.Commit
+---@return luastream.Write|luastream.Commit
 function Cache:submit(fill)
   local problem = self.store:claim()
   if problem then
     clients.on_hopeless(problem)
-    return { await = function() return problem end } --[[@as luastream.Commit]]
+    return { await = function() return problem end, may_fail = false }
   end
   local change = self.store:change()
   fill(change)
@@ -101,7 +101,8 @@ function Cache:set(key, json)
     space.open = write
     scheduler.spawn(function() write:await() end)
   end
-  write.entries[key], space.unconfirmed[key] = { json = json, expires = C.ls_now() + self.ttl }, write
+  write.entries[key], space.unconfirmed[key] =
+    { json = json, expires = C.ls_now() + self.ttl }, write
   return write
 end
 

@@ -14,7 +14,8 @@ local function remove_outputs() process.run "rm -rf out.ndjson streamdata bare.d
 
 local function aggregate(name)
   local ours = events.luastream("aggregate", events.file(), "out.ndjson")
-  local totals = [[{ count[$1]++; sum[$1] += $2; printf "{\"count\":%d,\"quantity\":%d}\n", count[$1], sum[$1] }]]
+  local totals =
+    [[{ count[$1]++; sum[$1] += $2; printf "{\"count\":%d,\"quantity\":%d}\n", count[$1], sum[$1] }]]
   process.run(
     ("%s && test -s out.ndjson && jq -r '[.user.id, .quantity] | @tsv' %s | awk -F'\\t' '%s' | cmp - out.ndjson"):format(
       ours,
@@ -22,14 +23,17 @@ local function aggregate(name)
       totals
     )
   )
-  local times = measure.commands({ ours = ours, other = events.yardstick "aggregate" }, remove_outputs)
+  local times =
+    measure.commands({ ours = ours, other = events.yardstick "aggregate" }, remove_outputs)
   times.against, times.clock, times.target = "lua-cjson aggregate", "cpu", 5
   report.race(name, times)
 end
 
 local function streams(name)
   local bare = ("'%s/build/bare_store'"):format(settings.root)
-  local function read(output) return events.luastream("copy", "stream:events", output, "--until-end") end
+  local function read(output)
+    return events.luastream("copy", "stream:events", output, "--until-end")
+  end
   local appends = {
     ours = events.luastream("copy", events.file(), "stream:events"),
     other = ("%s append bare.db %d <%s"):format(bare, BLOCK_BYTES, events.file()),
@@ -48,8 +52,10 @@ local function streams(name)
   remove_outputs()
 end
 
-local SCATTERED_KEYS = [[BEGIN { for (n = 0; n < count + count / 10; n++) printf "{\"id\":%d}\n", n * 7919 % count }]]
-local CHECK_COUNTS = [[{ seen[$0]++ } END { exit NR != count || seen["{\"count\":2}"] != count / 10 }]]
+local SCATTERED_KEYS =
+  [[BEGIN { for (n = 0; n < count + count / 10; n++) printf "{\"id\":%d}\n", n * 7919 % count }]]
+local CHECK_COUNTS =
+  [[{ seen[$0]++ } END { exit NR != count || seen["{\"count\":2}"] != count / 10 }]]
 
 --- A tenth of the keys come again at the end, when they have long been on disk.
 local function keys(name)
@@ -58,7 +64,8 @@ local function keys(name)
   local check = ("awk -v count=%d '%s' out.ndjson"):format(count, CHECK_COUNTS)
   process.run(input .. " >keys.ndjson")
   local started = clock.now()
-  local megabytes = measure.megabytes("%s " .. events.luastream("keys", "keys.ndjson", "out.ndjson"))
+  local megabytes =
+    measure.megabytes("%s " .. events.luastream("keys", "keys.ndjson", "out.ndjson"))
   local label = ("%d keys, in %.0f s"):format(count, clock.now() - started)
   process.run(check .. " && rm keys.ndjson")
   report.at_most(name, megabytes, label, nil, MEMORY_MEGABYTES, "MB")
