@@ -420,6 +420,17 @@ ls_source *ls_file_source(ls_job *job, const ls_port *port, uint32_t lane, ls_re
  * does LS_SETTLED, with the position as its `value`, whenever one may be committed. */
 ls_source *ls_fed_source(ls_job *job, const ls_port *port, uint32_t lane, const ls_port *feeder);
 
+/* The same, where each record's offset is its position. */
+ls_source *ls_offset_source(ls_job *job, const ls_port *port, uint32_t lane, const ls_port *feeder);
+/* Before its first batch: has the store keep its position, as for a stream. Returns that position,
+ * or -1 if there is none or it sets `*problem`, to be freed. */
+double ls_fed_source_place(ls_source *source, ls_view *view, const char *input, const char *group,
+                           const char *folds, char **problem);
+/* Before its first batch too: says where it begins. */
+void ls_fed_source_move(ls_source *source, double position);
+/* The position before which all is delivered, or -1. */
+double ls_fed_source_done(ls_source *source);
+
 /* Whether the source may read another batch now. If not, it is resumed when it may. */
 bool ls_source_admit(ls_source *source);
 /* Gives `batch` a ticket and sends it on. `position` is where the source stands after it. */
@@ -532,6 +543,11 @@ bool ls_store_exists(ls_store *store);
 int ls_store_make_folder(ls_store *store);
 /* Makes this process its one writer, creating it. Returns null, or why not, to be freed. */
 char *ls_store_claim(ls_store *store);
+
+/* Has LS_BATCH sent to `port` whenever a stream grows. The name is borrowed until ls_store_ignore.
+ */
+void ls_store_follow(ls_store *store, const ls_port *port, const char *stream);
+void ls_store_ignore(ls_store *store, const ls_port *port);
 
 /* A change of a claimed store is committed whole or not at all, after all that were submitted
  * before it. Its entries are written last. Times are epoch seconds, or infinite for none. */
@@ -790,6 +806,9 @@ char *strerror(int error);
 char *realpath(const char *path, char *resolved);
 ptrdiff_t readlink(const char *path, char *target, size_t room);
 int uv_resident_set_memory(size_t *bytes);
+int close(int descriptor);
+int fsync(int descriptor);
+ptrdiff_t write(int descriptor, const void *data, size_t length);
 int isatty(int descriptor);
 void _exit(int status);
 int rd_kafka_version(void);

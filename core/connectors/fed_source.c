@@ -1,8 +1,10 @@
 #include "engine/source.h"
+#include "store/place.h"
 
 typedef struct {
   ls_source base;
   ls_port feeder;
+  _Atomic int64_t done;
 } fed_source;
 
 static void resume(ls_source *source) {
@@ -10,13 +12,38 @@ static void resume(ls_source *source) {
 }
 
 static void commit(ls_source *source, int64_t position) {
-  ls_port_send(&((fed_source *)source)->feeder, LS_SETTLED, (int)position, NULL);
+  fed_source *self = (fed_source *)source;
+  self->done = position;
+  if (source->place) ls_place_move_soon(source->place, position);
+  ls_port_send(&self->feeder, LS_SETTLED, (int)position, NULL);
+}
+
+static ls_source *new_source(const ls_source_type *type, ls_job *job, const ls_port *port,
+                             uint32_t lane, const ls_port *feeder) {
+  fed_source *self = ls_allocate(sizeof *self);
+  self->feeder = *feeder;
+  self->done = -1;
+  ls_source_init(&self->base, type, job, port, lane);
+  return &self->base;
 }
 
 ls_source *ls_fed_source(ls_job *job, const ls_port *port, uint32_t lane, const ls_port *feeder) {
   static const ls_source_type type = {.resume = resume, .commit = commit};
-  fed_source *self = ls_allocate(sizeof *self);
-  self->feeder = *feeder;
-  ls_source_init(&self->base, &type, job, port, lane);
-  return &self->base;
+  return new_source(&type, job, port, lane, feeder);
 }
+
+ls_source *ls_offset_source(ls_job *job, const ls_port *port, uint32_t lane,
+                            const ls_port *feeder) {
+  static const ls_source_type type = {.resume = resume, .commit = commit, .has_offsets = true};
+  return new_source(&type, job, port, lane, feeder);
+}
+
+double ls_fed_source_place(ls_source *source, ls_view *view, const char *input, const char *group,
+                           const char *folds, char **problem) {
+  source->place = ls_place_open(view, input, group, folds, problem);
+  return source->place ? (double)source->place->position : -1;
+}
+
+void ls_fed_source_move(ls_source *source, double position) { commit(source, (int64_t)position); }
+
+double ls_fed_source_done(ls_source *source) { return (double)((fed_source *)source)->done; }

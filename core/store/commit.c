@@ -21,6 +21,10 @@ void ls_store_listen(ls_store *store, ls_listener listener) {
   uv_mutex_unlock(&store->mutex);
 }
 
+void ls_store_follow(ls_store *store, const ls_port *port, const char *stream) {
+  ls_store_listen(store, (ls_listener){*port, stream});
+}
+
 void ls_store_ignore(ls_store *store, const ls_port *port) {
   uv_mutex_lock(&store->mutex);
   ls_listener *listener = store->listeners;

@@ -71,7 +71,6 @@ struct ls_change {
 
 ls_store *ls_store_hold(ls_store *store);
 void ls_store_listen(ls_store *store, ls_listener listener);
-void ls_store_ignore(ls_store *store, const ls_port *port);
 /* Has a stream trimmed every second, until ls_store_lift. */
 void ls_store_limit(ls_store *store, ls_retention *retention);
 void ls_store_lift(ls_store *store, ls_retention *retention);

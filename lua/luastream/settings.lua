@@ -45,6 +45,7 @@ local fields = {
 ---@field data string? the store's folder
 ---@field watch boolean?
 ---@field is_checking boolean? the script will not run
+---@field most_memory number? a service's share of its cap
 ---@field is_observed boolean? metrics are served
 local settings = schema.options("ls.configure", fields, {})
 
@@ -59,6 +60,7 @@ function settings.apply(values)
   for _, field in ipairs(fields) do
     settings[field.name] = values[field.name]
   end
+  settings.memory = math.min(settings.memory, settings.most_memory or math.huge)
 end
 
 --- Returns the table that gets the settings of the script that is about to load.

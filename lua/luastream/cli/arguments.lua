@@ -11,6 +11,7 @@ usage: luastream [OPTION...] PIPELINE.lua [ARG...]     run a pipeline
        luastream check PIPELINE.lua [ARG...]           validate it and print its plan
        luastream test [SPEC...]                        run busted specs
        luastream streams [--data DIR]                  list streams, positions and state
+       luastream serve [CONFIG]                        host streams and services over HTTP
        luastream top [HOST:]PORT                       watch a pipeline that has --http
 
   -e CODE        Lua that changes `doc`; `return ls.drop` drops it, and `return VALUE`
@@ -49,7 +50,7 @@ local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({
 local function read_script(path)
   local source, problem = files.read(path)
   if source then return source end
-  local hint = path:find "^%a+$" and "; the commands are repl, check, test, streams and top" or ""
+  local hint = path:find "^%a+$" and "; the commands are repl, check, test, serve, streams and top" or ""
   error(("cannot read the script %s%s"):format(problem, hint), 0)
 end
 
@@ -112,7 +113,11 @@ function arguments.parse(words)
         ),
         0
       )
-    elseif (word == "check" or word == "streams") and request.command == "run" and not code then
+    elseif
+      (word == "check" or word == "streams" or word == "serve")
+      and request.command == "run"
+      and not code
+    then
       request.command = word
     elseif (word == "test" or word == "repl") and request.command == "run" and not code then
       return { command = word, arguments = { unpack(words, at + 1) } }
@@ -121,7 +126,7 @@ function arguments.parse(words)
     else
       -- After a script's path, or `--`, nothing is an option of ours.
       if word ~= "--" then rest[#rest + 1] = word end
-      if word == "--" or not code then
+      if word == "--" or not (code or request.command == "serve") then
         table.move(words, at + 1, #words, #rest + 1, rest)
         break
       end
@@ -130,6 +135,12 @@ function arguments.parse(words)
 
   if request.command == "streams" then
     return (rest[1] or code) and error("streams takes only --data", 0) or request
+  end
+  if request.command == "serve" then
+    request.arguments = rest
+    return (rest[2] or code or request.watch or request.threads)
+        and error("serve takes one configuration, --data, --http and --log-format", 0)
+      or request
   end
   request.name = code and "-e"
     or table.remove(rest, 1)

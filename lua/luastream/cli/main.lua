@@ -172,6 +172,7 @@ return function(words)
   return scheduler.run(function()
     if request.command == "top" then return require "luastream.cli.top"(unpack(request.http)) end
     if request.command == "streams" then return require "luastream.cli.streams"(request.data) end
+    if request.command == "serve" then return require "luastream.server"(request) end
     return run(request)
   end)
 end

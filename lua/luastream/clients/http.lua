@@ -31,7 +31,10 @@ local USER_AGENT = "User-Agent: luastream/" .. require "luastream.version" .. "\
 ---@field retry_after number
 ---@field package changed luastream.Condition
 
-local http = {}
+local http = {
+  --- These statuses blame the message. Any other failure is an outage.
+  REFUSALS = { [400] = true, [413] = true, [415] = true, [422] = true },
+}
 
 http.options = {
   schema.table("query", { doc = "names and values to add to the URL; a list repeats its name" }),
@@ -50,6 +53,11 @@ for byte = 0, 255 do
   PERCENT[string.char(byte)] = ("%%%02X"):format(byte)
 end
 
+--- Text as a name or a value in a query.
+---@param text string
+---@return string
+function http.escape_query(text) return (text:gsub("[^%w._~-]", PERCENT)) end
+
 --- Text as one part of a path or a query, whatever it holds.
 ---@param value any
 ---@return string
@@ -57,7 +65,7 @@ function http.escape(value)
   local text = key.text(value)
     or error("ls.http.escape: expected text or a number, but it is nil or null", 0)
   if text == "." or text == ".." then error(('"%s" cannot be a part of a path'):format(text), 0) end
-  return (text:gsub("[^%w._~-]", PERCENT))
+  return http.escape_query(text)
 end
 
 --- Calls `visit` with each name and value, in the order of the names. Null values are left out.
@@ -107,7 +115,7 @@ function http.url(url, query)
     "query",
     query,
     function(name, value)
-      pairs[#pairs + 1] = name:gsub("[^%w._~-]", PERCENT) .. "=" .. value:gsub("[^%w._~-]", PERCENT)
+      pairs[#pairs + 1] = http.escape_query(name) .. "=" .. http.escape_query(value)
     end
   )
   url = url:match "^[^#]*"

@@ -32,6 +32,8 @@ local function unescape(text)
   )
 end
 
+address.unescape = unescape
+
 ---@param owner string
 ---@param authority string
 local function parse_hosts(owner, authority)

@@ -42,6 +42,24 @@ function files.read(path)
   return text, reason and ("%s: %s"):format(path, reason)
 end
 
+--- Makes a file, whole or not at all, with the permissions of another. Returns why not, if not.
+---@param path string
+---@param text string
+---@param like string
+---@return string? problem
+function files.write_like(path, text, like)
+  local draft = path .. ".new"
+  os.remove(draft)
+  local descriptor = C.ls_file_create(draft, like)
+  local is_made = descriptor >= 0
+    and C.write(descriptor, text, #text) == #text
+    and C.fsync(descriptor) == 0
+    and C.ls_file_publish(draft, path) == 0
+  local problem = not is_made and core.strerror() or nil
+  C.close(descriptor)
+  return problem
+end
+
 --- The path without links. It need not exist.
 ---@param path string
 ---@return string

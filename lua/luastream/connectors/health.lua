@@ -9,6 +9,13 @@ local C = core.C
 local REMINDER_SECONDS, NEW_REASON_SECONDS = 60, 10
 local FIRST_DELAY, LONGEST_DELAY = 0.05, 1
 
+--- The control state has no job whose metrics would show it.
+---@param label string
+---@param change integer
+local function count_down(label, change)
+  if core.context.job ~= nil then tally.add("down " .. label, change) end
+end
+
 ---@class luastream.Health
 ---@field label string
 ---@field private on_hopeless fun(report: string)
@@ -39,7 +46,7 @@ function Health:down(reason)
   local now = C.ls_clock()
   if not self.down_since then
     self.down_since, self.reasons = now, {}
-    tally.add("down " .. self.label, 1)
+    count_down(self.label, 1)
     log.warn(("waiting for %s: %s"):format(self.label, reason))
   elseif now > self.said_at + (self.reasons[reason] and REMINDER_SECONDS or NEW_REASON_SECONDS) then
     log.warn(
@@ -59,9 +66,12 @@ end
 
 --- Ends any outage in silence: the server is not needed any more.
 function Health:forget()
-  if self.down_since then tally.add("down " .. self.label, -1) end
+  if self.down_since then count_down(self.label, -1) end
   self.down_since = nil
 end
+
+---@param text string
+function Health:warn(text) log.limited(self, "warn", ("%s: %s"):format(self.label, text)) end
 
 ---@param reason string
 function Health:give_up(reason) self.on_hopeless(("cannot use %s: %s"):format(self.label, reason)) end
@@ -71,9 +81,7 @@ function Health:note(event)
   local notice, text = event.value, core.take_text(event.pointer)
   if notice == C.LS_DETAIL then return log.debug(("%s: %s"):format(self.label, text)) end
   text = self.explain and self.explain(text) or text
-  if notice == C.LS_WARNING then
-    return log.limited(self, "warn", ("%s: %s"):format(self.label, text))
-  end
+  if notice == C.LS_WARNING then return self:warn(text) end
   if notice == C.LS_UP then return self:up() end
   if notice == C.LS_HOPELESS then return self:give_up(text) end
   self:down(text)

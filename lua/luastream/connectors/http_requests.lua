@@ -2,6 +2,7 @@
 local C = require("luastream.core").C
 local client = require "luastream.clients.http"
 local codec = require "luastream.json.codec"
+local envelopes = require "luastream.connectors.envelopes"
 local ffi = require "ffi"
 local packed_pairs = require "luastream.engine.pairs"
 local set = require "luastream.set"
@@ -22,7 +23,8 @@ local function is_batching(endpoint) return next(endpoint.options.batch) ~= nil 
 ---@return luastream.Entry
 function requests.entry(endpoint, parcel, position)
   local record, format = parcel.batch.records + position, endpoint.options.format
-  local text = ffi.string(record.data, record.length)
+  local text = format == "messages" and envelopes.json_of(record)
+    or ffi.string(record.data, record.length)
   local is_quoted = record.kind == C.LS_TEXT
     and (format == "json" or (is_batching(endpoint) and not format))
   return {
@@ -74,7 +76,7 @@ function requests.of(endpoint, entries)
     texts[i] = entry.text
   end
   local body, content_type = texts[1], "application/json"
-  if given.format == "lines" then
+  if given.format == "lines" or given.format == "messages" then
     body, content_type = table.concat(texts, "\n") .. "\n", "application/x-ndjson"
   elseif is_batching(endpoint) then
     body = "[" .. table.concat(texts, ",") .. "]"

@@ -1,5 +1,6 @@
 --- A URL as a sink. Requests go one after another, each until the server takes or refuses it.
 local Health = require "luastream.connectors.health"
+local Node = require "luastream.connectors.node"
 local Writer = require "luastream.engine.writer"
 local batches = require "luastream.engine.batches"
 local client = require "luastream.clients.http"
@@ -14,8 +15,7 @@ local tally = require "luastream.engine.tally"
 
 local C = core.C
 
---- These blame the message. Any other failure is an outage.
-local REFUSALS = { [400] = true, [413] = true, [415] = true, [422] = true }
+local REFUSALS = client.REFUSALS
 local LONGEST_PAUSE, LONGEST_NAP = 3600, 0.25
 
 local options = schema.join(client.options, {
@@ -24,9 +24,13 @@ local options = schema.join(client.options, {
     { default = "POST", values = { "POST", "PUT", "PATCH" }, doc = "of each request" }
   ),
   schema.choice("format", {
-    values = { "json", "lines" },
-    doc = "by default a string that a step made is sent as text, and a batch as a JSON list; `lines` sends lines, as a file would have them",
+    values = { "json", "lines", "messages" },
+    doc = "by default a string that a step made is sent as text, and a batch as a JSON list; `lines` sends lines, as a file would have them; `messages` sends another node's stream batches with keys, headers and times",
   }),
+  schema.name(
+    "token",
+    { doc = "a bearer's; for a node's stream on loopback, `LUASTREAM_TOKEN` by default" }
+  ),
   schema.boolean(
     "message_headers",
     { default = true, doc = "whether a lone message's headers are sent with it" }
@@ -46,12 +50,29 @@ local options = schema.join(client.options, {
 
 local http_sink = { options = options, letter_options = options, takes_urls = true }
 
+--- Puts the token among the headers. Returns the URL to use.
+---@param url string
+---@param given table
+---@return string
+local function adapt_to_node(url, given)
+  local headers, token = {}, given.token or Node.is_stream(url) and Node.default_token(url)
+  for name, value in pairs(given.headers or {}) do
+    headers[name], token = value, tostring(name):lower() ~= "authorization" and token
+  end
+  headers.Authorization, given.headers =
+    token and "Bearer " .. token or headers.Authorization, headers
+  if given.format ~= "messages" then return url end
+  given.batch = next(given.batch) and given.batch or { count = 10000, period = 0 }
+  return client.url(url, { format = "messages" })
+end
+
 ---@param owner string
 ---@param address string
 ---@param given table
 ---@return luastream.Endpoint
 function http_sink.declare(owner, address, given)
   local ok, url = pcall(client.url, address:match "^%s*(.-)%s*$", given.query)
+  if ok then url = adapt_to_node(url, given) end
   local has_headers, problem = pcall(client.header_lines, given.headers)
   if not ok or not has_headers then script.fail("%s: %s", owner, ok and problem or url) end
   return {
@@ -123,10 +144,7 @@ function HttpWriter:send_until_answered(entries)
     elseif exchange.is_untrusted and not self.has_worked then
       return self.health:give_up(exchange.problem)
     end
-    self.health:down(
-      exchange.problem and exchange.problem:gsub(" after %d+ m%a+", "")
-        or "status " .. client.status_line(exchange)
-    )
+    self.health:down(Node.complaint(exchange))
     local due = C.ls_clock()
       + math.max(
         Health.back_off(failures_in_a_row),

@@ -46,7 +46,7 @@ local script = require "luastream.script"
 
 --- By scheme, how the names of its modules begin.
 local SCHEMES = {
-  source = { kafka = "kafka", stream = "stream" },
+  source = { kafka = "kafka", stream = "stream", http = "http", https = "http" },
   sink = { kafka = "kafka", stream = "stream", http = "http", https = "http" },
 }
 

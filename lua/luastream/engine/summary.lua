@@ -7,8 +7,6 @@ local C = core.C
 ---@class luastream.StepSummary
 ---@field id integer
 ---@field key string
----@field kind string
----@field name string?
 ---@field pipeline string
 ---@field title string
 ---@field where string?
@@ -16,6 +14,7 @@ local C = core.C
 ---@field source string? the label of one that it reads
 ---@field group string?
 ---@field sink string?
+---@field state string? the name under which the store keeps it
 ---@field is_retired boolean
 ---@field counters table<luastream.Meter, any>? the monitor's
 
@@ -33,8 +32,6 @@ local function of_step(node, is_retired)
   return {
     id = node.id,
     key = node.key,
-    kind = node.step.name,
-    name = node.args.name,
     pipeline = node.pipeline,
     title = node.title,
     where = node.where,
@@ -42,6 +39,7 @@ local function of_step(node, is_retired)
     source = node.source and node.source.label,
     group = node.source and node.source.options.group,
     sink = node.sink and node.sink.label,
+    state = node.is_durable and node.state_name or nil,
     is_retired = is_retired,
   }
 end

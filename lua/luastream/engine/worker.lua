@@ -18,7 +18,7 @@ local C, context = core.C, core.context
 
 --- What a worker is asked to do.
 ---@class luastream.Request
----@field command "run"|"check"|"test"|"top"|"streams"
+---@field command "run"|"check"|"test"|"top"|"streams"|"serve"
 ---@field name string the script's path, or "-e"
 ---@field source string its text
 ---@field source_version string? that of its file, before the text was read

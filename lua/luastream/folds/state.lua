@@ -71,6 +71,11 @@ end
 
 ---@param key luastream.StateKey
 local function stored_key(key) return key and "k" .. key or "" end
+State.stored_key = stored_key
+
+---@param name string as `stored_key` gives it
+---@return luastream.StateKey
+function State.key_of(name) return name ~= "" and name:sub(2) end
 
 --- Returns nil and the reason if the value is no JSON value.
 ---@param value any
@@ -280,7 +285,7 @@ function State:page(limit, begin, ...)
     return is_wanted
   end, self.space, ...)
   for i, found in ipairs(page) do
-    local key = found.name ~= "" and found.name:sub(2)
+    local key = State.key_of(found.name)
     page[i] = { key = key, value = codec.thaw(found.value), due = found.due }
   end
   return page, following

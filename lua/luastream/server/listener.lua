@@ -9,6 +9,7 @@ local C = core.C
 ---@field method string
 ---@field path string as it was sent
 ---@field query string without its question mark
+---@field values table<string, string> the query's, once a router has read it
 ---@field body any an `ls_slice`, valid until the answer
 ---@field is_authorised boolean
 ---@field is_foreign boolean a page of another origin has sent it

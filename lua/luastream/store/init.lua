@@ -134,6 +134,17 @@ function Store:submit(change)
   return commit
 end
 
+--- Submits a change and waits for it. Raises if it fails.
+---@param change luastream.Change
+function Store:commit(change)
+  local problem = self:submit(change):await()
+  if problem then error(problem, 0) end
+end
+
+--- Whether its commits wait, as for room on the disk.
+---@return boolean
+function Store:is_down() return self.health.down_since ~= nil end
+
 --- Waits for all that has been submitted.
 function Store:await_all()
   if self.pending:length() > 0 then self.pending:newest():await() end

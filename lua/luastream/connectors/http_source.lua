@@ -1,0 +1,253 @@
+--- Another node's stream as a source. With a group, the position is kept in this node's store, as for a
+--- stream of its own.
+local Health = require "luastream.connectors.health"
+local Node = require "luastream.connectors.node"
+local Store = require "luastream.store"
+local core = require "luastream.core"
+local envelopes = require "luastream.connectors.envelopes"
+local ffi = require "ffi"
+local message = require "luastream.engine.message"
+local records = require "luastream.connectors.records"
+local scheduler = require "luastream.engine.scheduler"
+local schema = require "luastream.schema"
+local script = require "luastream.script"
+local tally = require "luastream.engine.tally"
+
+local C, job = core.C, core.context.job
+
+local POLL_SECONDS, ANSWER_SECONDS = 20, 30
+
+local http_source = {
+  options = {
+    schema.name(
+      "group",
+      { doc = "the name of the position that this node remembers; without one, none is" }
+    ),
+    schema.choice(
+      "start",
+      { default = "earliest", values = { "earliest", "latest" }, doc = "without a position" }
+    ),
+    schema.boolean(
+      "until_end",
+      { default = false, doc = "read what is there at the start, and end" }
+    ),
+    schema.choice("format", {
+      default = "json",
+      values = { "json", "text", "bytes", "dead_letter" },
+      doc = "as for a stream",
+    }),
+    schema.name(
+      "token",
+      { doc = "the other node's; for one on loopback, `LUASTREAM_TOKEN` by default" }
+    ),
+    schema.name("ca_file", { doc = "the certificates to trust, instead of the system's" }),
+  },
+}
+
+---@param owner string
+---@param address luastream.Address
+---@param options table
+---@return luastream.Endpoint
+function http_source.declare(owner, address, options)
+  if not Node.is_stream(address.label) or address.password then
+    script.fail(
+      "%s: a URL must be another node's stream, as in http://host:8080/stream/NAME?token=TOKEN",
+      owner
+    )
+  end
+  return {
+    connector = http_source,
+    address = address,
+    options = options,
+    label = address.label,
+    replayable = true,
+    remembers = options.group ~= nil,
+    has_places = true,
+    is_stream = true,
+    is_raw = options.format == "json",
+  }
+end
+
+http_source.check = require("luastream.connectors.stream_source").check
+
+---@param endpoint luastream.Endpoint
+---@return string? problem
+function http_source.prepare(endpoint) return endpoint.remembers and Store.open():claim() or nil end
+
+---@class luastream.Follower
+---@field endpoint luastream.Endpoint
+---@field node luastream.RemoteNode
+---@field source any
+---@field port luastream.Port
+---@field health luastream.Health
+---@field next number? the location to read
+---@field mark number? where the stream ended at the start
+---@field has_worked boolean?
+---@field has_ended boolean?
+---@field room luastream.Condition
+local Follower = {}
+Follower.__index = Follower
+
+function Follower:stop()
+  if self.has_ended then return end
+  self.has_ended = true
+  self.room:notify()
+  C.ls_source_end(self.source, C.LS_STOPPED)
+  scheduler.spawn(function()
+    local lane = ffi.new "ls_lane[1]"
+    while C.ls_job_lanes(job, self.port, lane, 1) > 0 and lane[0].is_busy do
+      scheduler.sleep(0.005)
+    end
+    C.ls_port_send(self.port, C.LS_CLOSED, 0, nil)
+  end)
+end
+
+---@param reason string
+function Follower:give_up(reason)
+  self.health:give_up(reason)
+  self:stop()
+end
+
+--- Asks until there is an answer. Returns nil if the source ends first.
+---@return luastream.Exchange?
+function Follower:ask()
+  local waits = self.endpoint.endless and self.has_worked and POLL_SECONDS or 0
+  local last = not self.endpoint.endless and self.mark and ("%d"):format(self.mark - 1) or ""
+  local url = ("%s/%d-%s?format=messages&wait=%d"):format(
+    self.endpoint.label,
+    self.next or 2 ^ 46,
+    last,
+    waits
+  )
+  for failures = 1, math.huge do
+    local reply = self.node:get(url, waits + ANSWER_SECONDS)
+    if self.has_ended then return nil end
+    if reply.status == 200 then return reply end
+    local is_refused = reply.is_untrusted
+      or reply.status == 401
+      or reply.status == 403
+      or reply.status == 404 and not self.endpoint.endless
+    if is_refused and not self.has_worked then return self:give_up(Node.complaint(reply)) end
+    self.health:down(Node.complaint(reply))
+    self.room:wait(Health.back_off(failures))
+  end
+end
+
+--- Returns false if a line is no message.
+---@param lines string
+---@return boolean
+function Follower:deliver(lines)
+  local batch, kind = C.ls_batch_new(job, 0), records.KINDS[self.endpoint.options.format]
+  for line in lines:gmatch "[^\n]+" do
+    local record = envelopes.add(batch, line)
+    if not record then
+      C.ls_batch_settle(batch)
+      return false
+    end
+    local envelope = ffi.cast("ls_envelope *", record.envelope) --[[@as any]]
+    message.store(batch, envelope.topic, self.endpoint.label)
+    envelope.offset, record.kind =
+      self.next + batch.count - 1, record.kind == C.LS_TOMBSTONE and record.kind or kind
+  end
+  if batch.count == 0 then
+    C.ls_batch_settle(batch)
+    return true
+  end
+  self.next = self.next + batch.count
+  C.ls_source_deliver(self.source, batch, self.next)
+  return true
+end
+
+--- Returns why it cannot go on, if so.
+---@param reply luastream.Exchange
+---@return string?
+function Follower:take(reply)
+  local head = reply.head:lower()
+  local from, count =
+    tonumber(head:match "\nstream%-from: (%d+)"), tonumber(head:match "\nstream%-count: (%d+)")
+  if not (from and count) then return "it does not answer as luastream serve does" end
+  self.has_worked, self.mark = true, self.mark or count
+  self.health:up()
+  if not self.next then
+    self.next = count
+    return C.ls_fed_source_move(self.source, count)
+  end
+  if count < self.next then
+    return ("it has %d documents now, but %d have been read; to read it afresh, take another group"):format(
+      count,
+      self.next
+    )
+  elseif from > self.next and self.next > 0 then
+    local lost = ("retention has deleted %d messages before they were read"):format(
+      from - self.next
+    )
+    if self.endpoint.options.folds then return lost .. ", so the totals would be wrong" end
+    self.health:warn(lost)
+  end
+  self.next = from
+  if not self:deliver(reply.content) then return "it does not answer as luastream serve does" end
+  tally.set("behind " .. self.endpoint.label, count - self.next)
+end
+
+function Follower:follow()
+  while not self.has_ended do
+    if not self.endpoint.endless and self.mark and self.next >= self.mark then
+      return C.ls_port_send(self.port, C.LS_CAUGHT_UP, 0, nil)
+    elseif C.ls_source_admit(self.source) then
+      local reply = self:ask()
+      local problem = reply and self:take(reply)
+      if problem then self:give_up(problem) end
+    else
+      self.room:wait()
+    end
+  end
+end
+
+---@param endpoint luastream.Endpoint
+---@param id integer
+---@param port luastream.Port
+---@param on_hopeless fun(report: string)
+---@return luastream.Reading
+function http_source.start(endpoint, id, port, on_hopeless)
+  local options, room, problem = endpoint.options, scheduler.condition(), ffi.new "char *[1]"
+  local self = setmetatable({
+    endpoint = endpoint,
+    node = Node.at(endpoint.label, options),
+    port = port,
+    health = Health.new(endpoint.label, on_hopeless),
+    next = not endpoint.starts_afresh and endpoint.done or options.start == "earliest" and 0 or nil,
+    room = room,
+  }, Follower)
+  local verdicts = scheduler.listen(function() room:notify() end)
+  self.source = C.ls_offset_source(job, port, id, verdicts)
+  if options.group and not endpoint.peeks then
+    local position = C.ls_fed_source_place(
+      self.source,
+      Store.open().view,
+      endpoint.label,
+      options.group,
+      options.folds or "",
+      problem
+    )
+    self.next = position >= 0 and position or self.next
+  end
+  tally.add("bytes_total", math.huge)
+  scheduler.spawn(function()
+    if problem[0] ~= nil then return self:give_up(core.take_text(problem[0])) end
+    self:follow()
+  end)
+  return {
+    stop = function() self:stop() end,
+    on_close = function()
+      local done = C.ls_fed_source_done(self.source)
+      endpoint.done = done >= 0 and done or endpoint.done
+    end,
+    free = function()
+      C.ls_job_free_sources(job, port)
+      scheduler.close(verdicts)
+    end,
+    health = self.health,
+  }
+end
+
+return http_source

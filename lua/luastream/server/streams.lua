@@ -1,0 +1,202 @@
+--- The server's streams: documents in, and documents out.
+local batches = require "luastream.engine.batches"
+local codec = require "luastream.json.codec"
+local core = require "luastream.core"
+local definition = require "luastream.server.definition"
+local envelopes = require "luastream.connectors.envelopes"
+local ffi = require "ffi"
+local replies = require "luastream.server.replies"
+local scheduler = require "luastream.engine.scheduler"
+
+local C = core.C
+
+local PAGE_RECORDS, PAGE_BYTES, MOST_IN_A_POST = 1000, 2 ^ 22, 1e6
+
+---@class luastream.StreamSummary
+---@field name string
+---@field first number the location of the oldest document that is kept
+---@field count number that of the next
+---@field size number bytes
+
+local streams = {}
+
+---@param name string
+function streams.check_name(name)
+  if not definition.is_name(name) then
+    replies.refuse(400, "a stream's name is %s", definition.NAME_RULE)
+  end
+end
+
+---@param store luastream.EmbeddedStore
+---@return luastream.StreamSummary[]
+function streams.list(store)
+  local list = {}
+  for _, found in ipairs(store:list(C.ls_view_streams)) do
+    local summary =
+      { name = found.name, first = found.first, count = found.next, size = found.bytes }
+    list[#list + 1] = definition.is_name(found.name) and summary or nil
+  end
+  return list
+end
+
+---@param store luastream.EmbeddedStore
+---@param name string
+---@return luastream.StreamSummary?
+function streams.find(store, name)
+  local found = C.ls_view_stream(store.view, name)
+  if found ~= nil then
+    return { name = name, first = found.first, count = found.next, size = found.bytes }
+  end
+  local problem = store:problem()
+  return problem and error(problem, 0)
+end
+
+--- As `find`, after waiting up to some seconds for the stream to have a location.
+---@param store luastream.EmbeddedStore
+---@param name string
+---@param location number
+---@param seconds number
+---@return luastream.StreamSummary?
+function streams.await(store, name, location, seconds)
+  if seconds == 0 then return streams.find(store, name) end
+  local grown, due = scheduler.condition(), C.ls_clock() + seconds
+  local port = scheduler.listen(function() grown:notify() end)
+  C.ls_store_follow(store.handle, port, name)
+  local ok, found = pcall(streams.find, store, name)
+  while ok and (not found or found.count <= location) and C.ls_clock() < due do
+    grown:wait(due - C.ls_clock())
+    ok, found = pcall(streams.find, store, name)
+  end
+  C.ls_store_ignore(store.handle, port)
+  scheduler.close(port)
+  return not ok and error(found, 0) or found
+end
+
+-- Reading -----------------------------------------------------------------------------------------
+
+--- A record as one line of JSON. What is no JSON becomes a string.
+---@param record luastream.Record
+---@return string
+function streams.json_of(record)
+  local bytes = ffi.string(record.data, record.length)
+  if record.kind == C.LS_JSON or record.kind == C.LS_TOMBSTONE then return bytes end
+  local value, problem = bytes, nil
+  if record.kind == C.LS_RAW then
+    value, problem = codec.decode(bytes)
+    if not problem and not bytes:find "[\r\n]" then return bytes end
+  end
+  return (assert(codec.encode(problem and bytes or value)))
+end
+
+--- Calls `visit` with the records of about one block. Returns the location after them.
+---@param store luastream.EmbeddedStore
+---@param name string
+---@param from number
+---@param stop number
+---@param visit fun(record: luastream.Record)
+---@return number
+function streams.visit(store, name, from, stop, visit)
+  local batch = C.ls_batch_new(nil, 0)
+  local after = C.ls_view_read(store.view, name, from, stop, batch)
+  for i = 0, batch.count - 1 do
+    visit(batch.records + i)
+  end
+  local is_empty = batch.count == 0
+  C.ls_batch_settle(batch)
+  local problem = store:problem()
+  return problem and error(problem, 0) or is_empty and stop or after
+end
+
+--- One page of the records from `from` up to, but without, `stop`. Returns the location after it too.
+---@param store luastream.EmbeddedStore
+---@param name string
+---@param from number
+---@param stop number
+---@param text_of fun(record: luastream.Record): string
+---@return string[], number
+function streams.page(store, name, from, stop, text_of)
+  local texts, bytes = {}, 0
+  stop = math.min(stop, from + PAGE_RECORDS)
+  while from < stop and bytes < PAGE_BYTES do
+    from = streams.visit(store, name, from, stop, function(record)
+      texts[#texts + 1], bytes = text_of(record), bytes + record.length
+    end)
+  end
+  return texts, from
+end
+
+-- Posting -----------------------------------------------------------------------------------------
+
+--- The documents of a body: one, or an array or lines of them. Refuses all if one is broken.
+---@param body any an `ls_slice`
+---@return luastream.Batch
+---@return boolean is_list
+local function split(body)
+  local text = C.ls_batch_new(nil, 0)
+  local marked = body.length >= 3 and ffi.string(body.data, 3) == "\239\187\191" and 3 or 0
+  local start = marked
+  while start < body.length and body.data[start] <= 32 and body.data[start] > 0 do
+    start = start + 1
+  end
+  local is_array = start < body.length and body.data[start] == ("["):byte()
+  local run = C.ls_batch_add_value(
+    text,
+    nil,
+    is_array and C.LS_JSON_RUN_OF_LISTS or C.LS_JSON_RUN,
+    body.data + marked,
+    body.length - marked
+  )
+  run.line = 1
+  local cursor, documents = batches.cursor(text), C.ls_batch_derive(text)
+  cursor.stop_at_failure = true
+  while
+    C.ls_cursor_has_more(cursor)
+    and documents.failures == 0
+    and documents.count <= MOST_IN_A_POST
+  do
+    cursor.out = C.ls_batch_derive(text)
+    while C.ls_cursor_next(cursor) do
+      C.ls_cursor_keep(cursor)
+    end
+    C.ls_batch_absorb(documents, cursor.out)
+  end
+  C.ls_cursor_free(cursor)
+  C.ls_batch_settle(text)
+  return documents, is_array or documents.count > 1
+end
+
+--- As `split`, for lines of whole messages.
+---@param body any
+---@return luastream.Batch
+---@return boolean is_list
+local function split_messages(body)
+  local batch = C.ls_batch_new(nil, 0)
+  for line in ffi.string(body.data, body.length):gmatch "[^\n]+" do
+    if not envelopes.add(batch, line) then
+      C.ls_batch_settle(batch)
+      replies.refuse(400, "a line is no message as format=messages gives them")
+    end
+  end
+  return batch, true
+end
+
+--- The records of a POST, and whether it is answered with a list. Refuses it if it has none.
+---@param body any an `ls_slice`
+---@param format string?
+---@return luastream.Batch
+---@return boolean is_list
+function streams.parse(body, format)
+  local batch, is_list = (format == "messages" and split_messages or split)(body)
+  local count, last = batch.count, batch.failures > 0 and batch.records + batch.count - 1
+  local problem = last
+      and ("line %d is not JSON: %s"):format(last.line, core.text(last.failure.message))
+    or count == 0
+      and not is_list
+      and "the body is empty; send a JSON document, or an array or lines of them"
+  if not problem and count <= MOST_IN_A_POST then return batch, is_list end
+  C.ls_batch_settle(batch)
+  if problem then replies.refuse(400, "%s", problem) end
+  return replies.refuse(413, "a POST may have %d documents", MOST_IN_A_POST)
+end
+
+return streams
