@@ -83,7 +83,7 @@ static bool read_head(ls_exchange *self, const char *method) {
   const char *declared = header(self, "Content-Length");
   double length = declared ? strtod(declared, NULL) : 0;
   double most = self->server->options.most_body_bytes;
-  if (length > most) request->refusal = MHD_HTTP_PAYLOAD_TOO_LARGE;
+  if (length > most) request->refusal = MHD_HTTP_CONTENT_TOO_LARGE;
   if (self->connection->is_surplus) request->refusal = MHD_HTTP_SERVICE_UNAVAILABLE;
   self->state = READING;
   return !request->refusal || (!header(self, "Expect") && length <= most * MOST_DROPPED);
@@ -96,7 +96,7 @@ static void read_piece(ls_exchange *self, const char *piece, size_t length) {
   if (atomic_load(&self->server->body_bytes) > most * MOST_BODIES)
     request->refusal = MHD_HTTP_SERVICE_UNAVAILABLE;
   if (ls_arena_open_length(&self->body) + length > most)
-    request->refusal = MHD_HTTP_PAYLOAD_TOO_LARGE;
+    request->refusal = MHD_HTTP_CONTENT_TOO_LARGE;
   if (!request->refusal) ls_arena_put(&self->body, piece, length);
 }
 

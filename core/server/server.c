@@ -7,28 +7,34 @@
 
 /* So many connections past the limit are told so. Later ones wait to be accepted. */
 enum { MOST_SURPLUS = 64, SWEEP_MILLISECONDS = 500 };
+/* For a request's first line and headers. It is cleared after each. */
+enum { HEAD_ROOM = 12 << 10 };
 
 /* ---- The loop ---- */
 
-static void on_timer(uv_timer_t *timer);
+/* While an idle handle is active, the loop does not block. */
+static void keep_turning(uv_idle_t *idle) { (void)idle; }
 
-/* A timer that libuv restarts with no delay would run again before Lua has had its turn. */
-static void run(ls_server *self) {
-  MHD_run(self->daemon);
-  MHD_UNSIGNED_LONG_LONG milliseconds;
-  if (MHD_get_timeout(self->daemon, &milliseconds) == MHD_YES) {
-    uv_timer_start(&self->timer, on_timer, LS_MAX(milliseconds, 1), 0);
-  }
-}
+void ls_server_rouse(ls_server *server) { uv_idle_start(&server->roused, keep_turning); }
 
-static void on_timer(uv_timer_t *timer) { run(timer->data); }
+static void on_timer(uv_timer_t *timer) { ls_server_rouse(timer->data); }
 
 static void on_ready(uv_poll_t *poll, int status, int events) {
   (void)status, (void)events;
-  run(poll->data);
+  ls_server_rouse(poll->data);
 }
 
-void ls_server_rouse(ls_server *server) { uv_timer_start(&server->timer, on_timer, 0, 0); }
+/* At the end of a turn of the loop, so Lua has had the requests of one run before the next. */
+static void run_if_roused(uv_check_t *check) {
+  ls_server *self = check->data;
+  if (!uv_is_active((uv_handle_t *)&self->roused)) return;
+  MHD_run(self->daemon);
+  MHD_UNSIGNED_LONG_LONG milliseconds;
+  bool has_timeout = MHD_get_timeout(self->daemon, &milliseconds) == MHD_YES;
+  if (has_timeout && milliseconds == 0) return;
+  uv_idle_stop(&self->roused);
+  if (has_timeout) uv_timer_start(&self->timer, on_timer, milliseconds, 0);
+}
 
 /* ---- Connections ---- */
 
@@ -131,6 +137,7 @@ static struct MHD_Daemon *start_daemon(ls_server *self, int listener) {
       {MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)ls_exchange_begin, self},
       {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_answered, self},
       {MHD_OPTION_CONNECTION_LIMIT, options->most_connections + MOST_SURPLUS, NULL},
+      {MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEAD_ROOM, NULL},
       {MHD_OPTION_CONNECTION_TIMEOUT, options->seconds + 2, NULL},
       {options->key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, 0, (void *)options->key},
       {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)options->certificate},
@@ -158,7 +165,10 @@ ls_server *ls_server_new(const ls_port *port, const ls_server_options *options,
   uv_timer_init(loop, &self->sweeper);
   uv_poll_init(loop, &self->poll,
                MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
-  self->timer.data = self->sweeper.data = self->poll.data = self;
+  uv_idle_init(loop, &self->roused);
+  uv_check_init(loop, &self->check);
+  uv_check_start(&self->check, run_if_roused);
+  self->check.data = self->timer.data = self->sweeper.data = self->poll.data = self;
   uv_poll_start(&self->poll, UV_READABLE, on_ready);
   ls_loop_own(port->loop, free_server, self);
   return self;

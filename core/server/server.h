@@ -22,6 +22,8 @@ struct ls_server {
   ls_server_options options;
   struct MHD_Daemon *daemon;
   uv_poll_t poll;
+  uv_idle_t roused;
+  uv_check_t check;
   uv_timer_t timer, sweeper;
   ls_connection *connections;
   uint32_t connection_count;

@@ -38,6 +38,7 @@ describe("a server's streams", function()
       for n in body:gmatch "%d+" do
         seen[#seen + 1] = tonumber(n) == #seen + 10 or nil
       end
+      assert.matches("Content%-Type: application/json\r\nX%-Content%-Type%-Options: nosniff", head)
       path = head:match 'Link: <(.-)>; rel="next"'
     end
     assert.equal(2391, #seen)

@@ -6,6 +6,7 @@ ffi.cdef [[
   int socket(int family, int type, int protocol);
   int connect(int socket, const loopback_address *address, unsigned size);
   int bind(int socket, const loopback_address *address, unsigned size);
+  int close(int socket);
   int listen(int socket, int backlog);
   int getsockname(int socket, loopback_address *address, unsigned *size);
   uint16_t htons(uint16_t number);
@@ -29,12 +30,18 @@ function loopback.connect(port)
   return socket
 end
 
---- Returns a port where connections succeed and are never answered.
+--- Returns a port where connections succeed and are never answered, and its socket.
 function loopback.mute_port()
   local socket, address, size = open(0)
   assert(C.bind(socket, address, size) == 0 and C.listen(socket, BACKLOG) == 0, "cannot listen")
   assert(C.getsockname(socket, address, ffi.new("unsigned[1]", size)) == 0)
-  return C.ntohs(address.port)
+  return C.ntohs(address.port), socket
+end
+
+function loopback.free_port()
+  local port, socket = loopback.mute_port()
+  C.close(socket)
+  return port
 end
 
 return loopback

@@ -11,6 +11,7 @@ local FAMILIES = {
   require "workloads.kafka",
   require "workloads.join",
   require "workloads.http",
+  require "workloads.serve",
 }
 
 local workloads, all = {}, {}

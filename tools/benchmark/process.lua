@@ -29,6 +29,19 @@ function process.run(command)
     + tonumber(usage.user.microseconds + usage.system.microseconds) / 1e6
 end
 
+function process.read(path)
+  local file = assert(io.open(path))
+  local text = file:read "*a"
+  file:close()
+  return text
+end
+
+function process.write(path, text)
+  local file = assert(io.open(path, "w"))
+  assert(file:write(text))
+  file:close()
+end
+
 local Background = {}
 Background.__index = Background
 

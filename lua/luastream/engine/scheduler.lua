@@ -101,10 +101,8 @@ function Condition:wait(seconds)
   local waiter, waiters = {}, self.waiters
   waiters[#waiters + 1] = waiter
   suspend(waiter, seconds)
-  for i = 1, #waiters do -- after a time-out it is still listed
-    if waiters[i] == waiter and waiters == self.waiters then
-      return table.remove(waiters, i) and nil
-    end
+  for i = 1, waiters == self.waiters and #waiters or 0 do -- after a time-out it is still listed
+    if waiters[i] == waiter then return table.remove(waiters, i) and nil end
   end
 end
 

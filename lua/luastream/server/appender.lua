@@ -2,20 +2,20 @@
 local C = require("luastream.core").C
 local scheduler = require "luastream.engine.scheduler"
 
---- What has gathered for one stream.
----@class luastream.Gathering
----@field batch luastream.Batch
----@field commit luastream.Commit?
+--- The POSTs that go to the store together.
+---@class luastream.Round
+---@field batches table<string, luastream.Batch> by stream
+---@field commits table<string, luastream.Commit>
+---@field posts integer
+---@field may_leave luastream.Condition
+---@field is_over luastream.Condition
 
 ---@class luastream.Appender
 ---@field private store luastream.EmbeddedStore
 ---@field private most_posts integer
 ---@field private most_seconds number
----@field private open table<string, luastream.Gathering>
----@field private posts integer in those
----@field private under_way integer commits
----@field private submitted luastream.Condition
----@field private may_submit luastream.Condition
+---@field private open luastream.Round?
+---@field private under_way integer rounds
 local Appender = {}
 Appender.__index = Appender
 
@@ -27,32 +27,26 @@ function Appender.new(store, limits)
     store = store,
     most_posts = limits.commit_batch_size,
     most_seconds = limits.commit_batch_timeout / 1000,
-    open = {},
-    posts = 0,
     under_way = 0,
-    submitted = scheduler.condition(),
-    may_submit = scheduler.condition(),
   }, Appender)
 end
 
+--- It begins once the requests that came with the round's first have been added.
 ---@private
-function Appender:submit()
-  local last
-  for stream, gathering in pairs(self.open) do
+---@param round luastream.Round
+function Appender:commit(round)
+  if round == self.open and self.under_way > 0 then round.may_leave:wait(self.most_seconds) end
+  self.open, self.under_way = self.open ~= round and self.open or nil, self.under_way + 1
+  for stream, batch in pairs(round.batches) do
     local change = self.store:change()
-    C.ls_change_append(change, stream, gathering.batch)
-    C.ls_batch_settle(gathering.batch)
-    last = self.store:submit(change)
-    gathering.commit = last
+    C.ls_change_append(change, stream, batch)
+    C.ls_batch_settle(batch)
+    round.commits[stream] = self.store:submit(change)
   end
-  self.open, self.posts, self.under_way = {}, 0, self.under_way + 1
-  self.submitted:notify()
-  self.may_submit:notify()
-  scheduler.spawn(function()
-    last:await()
-    self.under_way = self.under_way - 1
-    if self.under_way == 0 then self.may_submit:notify() end
-  end)
+  self.store:await_all()
+  self.under_way = self.under_way - 1
+  if self.open and self.under_way == 0 then self.open.may_leave:notify() end
+  round.is_over:notify()
 end
 
 --- Takes over a batch of healthy records. Returns the location of the first, once all are durable.
@@ -61,23 +55,26 @@ end
 ---@param batch luastream.Batch
 ---@return number
 function Appender:append(stream, batch)
-  local open = self.open
-  local gathering = open[stream] or { batch = C.ls_batch_new(nil, 0) }
-  local before = gathering.batch.count
-  C.ls_batch_adopt(gathering.batch, batch.records, batch.count)
-  C.ls_batch_settle(batch)
-  open[stream], self.posts = gathering, self.posts + 1
-  if self.posts >= self.most_posts then
-    self:submit()
-  elseif self.posts > 1 then
-    self.submitted:wait()
-  else
-    scheduler.pause() -- for the requests that came with it
-    if open == self.open and self.under_way > 0 then self.may_submit:wait(self.most_seconds) end
-    if open == self.open then self:submit() end
+  local round = self.open
+  if not round then
+    round = {
+      batches = {},
+      commits = {},
+      posts = 0,
+      may_leave = scheduler.condition(),
+      is_over = scheduler.condition(),
+    }
+    scheduler.spawn(function() self:commit(round) end)
   end
-  local problem = gathering.commit:await()
-  return problem and error(problem, 0) or gathering.commit.result + before
+  local gathered = round.batches[stream]
+  local before = gathered and gathered.count or 0
+  if gathered then C.ls_batch_absorb(gathered, batch) end
+  round.batches[stream], round.posts = gathered or batch, round.posts + 1
+  self.open = round.posts < self.most_posts and round or nil
+  if not self.open then round.may_leave:notify() end
+  round.is_over:wait()
+  local commit = round.commits[stream]
+  return (commit.result or error(commit:await(), 0)) + before
 end
 
 return Appender

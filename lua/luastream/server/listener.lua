@@ -74,8 +74,7 @@ local function request_of(asked)
   }
 end
 
-local headers =
-  ffi.new("const char *[32]", "Content-Type", nil, "X-Content-Type-Options", "nosniff")
+local headers = ffi.new "const char *[32]"
 
 ---@param asked any
 ---@param reply luastream.ServerReply
@@ -84,7 +83,8 @@ local function answer(asked, reply)
   for i = 1, count do
     headers[3 + i] = reply.headers[i]
   end
-  headers[1], headers[4 + count] = reply.type, nil
+  headers[0], headers[1] = "Content-Type", reply.type
+  headers[2], headers[3], headers[4 + count] = "X-Content-Type-Options", "nosniff", nil
   C.ls_request_answer(asked, reply.status, headers, reply.body, #reply.body)
 end
 
@@ -94,9 +94,23 @@ end
 ---@return string? url
 ---@return string? problem
 function listener.start(options, handle)
+  -- Tasks are used again: a new one costs more than most answers.
+  local waiting, idle = scheduler.queue(), {}
+  local function work()
+    local called = scheduler.condition()
+    while true do
+      while waiting:length() > 0 do
+        local asked = waiting:pop()
+        answer(asked, handle(request_of(asked)))
+      end
+      idle[#idle + 1] = called
+      called:wait()
+    end
+  end
   local requests = scheduler.listen(function(event)
-    local asked = ffi.cast("ls_request *", event.pointer)
-    scheduler.spawn(function() answer(asked, handle(request_of(asked))) end)
+    waiting:push(ffi.cast("ls_request *", event.pointer))
+    if not idle[1] then return scheduler.spawn(work) end
+    table.remove(idle):notify()
   end)
   local problem, port = ffi.new "const char *[1]", tostring(options.port)
   listener.anchored = options

@@ -76,7 +76,8 @@ end
 ---@param request luastream.ServerRequest
 ---@return luastream.ServerReply
 local function dispatch(server, request)
-  local first, rest = request.path:match "^/([^/]*)/?(.-)/?$"
+  local first, rest = request.path:match "^/([^/]*)/?(.*)"
+  if rest and rest:sub(-1) == "/" then rest = rest:sub(1, -2) end
   for _, route in ipairs(ROUTES[first] or {}) do
     local found, _, one, two = rest:find(route[1])
     local handle = found and route[request.method == "HEAD" and "GET" or request.method]

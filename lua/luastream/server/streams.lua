@@ -147,19 +147,18 @@ local function split(body)
     body.length - marked
   )
   run.line = 1
-  local cursor, documents = batches.cursor(text), C.ls_batch_derive(text)
+  local cursor, documents = batches.cursor(text), nil
   cursor.stop_at_failure = true
-  while
-    C.ls_cursor_has_more(cursor)
-    and documents.failures == 0
-    and documents.count <= MOST_IN_A_POST
-  do
+  repeat
     cursor.out = C.ls_batch_derive(text)
     while C.ls_cursor_next(cursor) do
       C.ls_cursor_keep(cursor)
     end
-    C.ls_batch_absorb(documents, cursor.out)
-  end
+    if documents then C.ls_batch_absorb(documents, cursor.out) end
+    documents = documents or cursor.out
+  until not C.ls_cursor_has_more(cursor)
+    or documents.failures > 0
+    or documents.count > MOST_IN_A_POST
   C.ls_cursor_free(cursor)
   C.ls_batch_settle(text)
   return documents, is_array or documents.count > 1

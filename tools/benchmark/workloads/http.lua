@@ -22,18 +22,12 @@ local CHECK =
   [[jq -c '.account = {id: (.user.id | tostring), tier: "gold"}' calls.ndjson >expected.ndjson &&
   test -s expected.ndjson && jq -c . out.ndjson | cmp - expected.ndjson]]
 
-local function write(path, text)
-  local file = assert(io.open(path, "w"))
-  assert(file:write(text))
-  file:close()
-end
-
 local function http(name)
   local count, lines = math.ceil(settings.count * 0.2), {}
   documents.events(count, settings.documents, function(json) lines[#lines + 1] = json .. "\n" end)
-  write("calls.ndjson", table.concat(lines))
-  write("service.lua", SERVICE:format(DELAY))
-  write("calls.lua", PIPELINE:format(CONCURRENCY))
+  process.write("calls.ndjson", table.concat(lines))
+  process.write("service.lua", SERVICE:format(DELAY))
+  process.write("calls.lua", PIPELINE:format(CONCURRENCY))
   os.remove "port.txt"
   local service = process.start(
     ("luajit '%s/tools/servers/http.lua' service.lua >port.txt"):format(settings.root)
