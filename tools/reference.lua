@@ -62,6 +62,7 @@ arguments.]]
 add_table("File option", require("luastream.connectors.file_source").options)
 add_table("Kafka option", require("luastream.connectors.kafka_source").options)
 add_table("Stream option", require("luastream.connectors.stream_source").options)
+add_table("Option for a node", require("luastream.connectors.http_source").options)
 add("\n### `ls.merge(stream, ...)`\n\n%s", require("luastream.steps.merge").doc)
 add "\n## Steps"
 add_steps(steps.transforms)
@@ -82,6 +83,10 @@ add "\n### `ls.http.get(url, options)`, `.post(url, body, options)`, `.request(o
 add_table("Option", require("luastream.library.http").options)
 add "\n### `testing.start(path, options)`"
 add_table("Option", require("luastream.testing").options)
+add "\n## Server\n\n### Configuration"
+add_table("Key", require("luastream.server.config").fields)
+add "\n### Services"
+add_table("Field", require("luastream.server.definition").fields)
 add "\n## Metrics\n\nThose that end in `_total` are counters, and the others gauges.\n\n| Metric | Meaning |\n|---|---|"
 for _, family in ipairs(require("luastream.monitor.metrics").FAMILIES) do
   add("| `luastream_%s` | %s |", family[1], family[2])
