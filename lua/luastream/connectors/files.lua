@@ -66,7 +66,7 @@ end
 function files.resolve(path)
   local resolved = C.realpath(path, nil)
   if resolved ~= nil then return core.take_text(resolved) end
-  local is_missing, folder, name = ffi.errno() == ENOENT, files.split(path)
+  local is_missing, folder, name = ffi.errno() == ENOENT, files.split((path:gsub("(.)/+$", "%1")))
   local target = ffi.new("char[?]", LONGEST_PATH)
   local length = is_missing and tonumber(C.readlink(path, target, LONGEST_PATH)) or 0
   if length > 0 then -- a link to a file that is yet to be made
