@@ -1,5 +1,6 @@
 #include "engine/source.h"
 #include "store/place.h"
+#include "store/store.h"
 
 typedef struct {
   ls_source base;
@@ -40,6 +41,7 @@ ls_source *ls_offset_source(ls_job *job, const ls_port *port, uint32_t lane,
 
 double ls_fed_source_place(ls_source *source, ls_view *view, const char *input, const char *group,
                            const char *folds, char **problem) {
+  ls_store_await(view->store);
   source->place = ls_place_open(view, input, group, folds, problem);
   return source->place ? (double)source->place->position : -1;
 }
