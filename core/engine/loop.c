@@ -121,7 +121,7 @@ void ls_loop_free(ls_loop *loop) {
     free(each);
   }
   for (const ls_event *event; (event = ls_loop_next(loop));) {
-    if (event->kind == LS_NOTICE) free(event->pointer);
+    if (event->kind == LS_NOTICE || event->kind == LS_FAILED) free(event->pointer);
   }
   uv_mutex_destroy(&loop->mutex);
   free(loop->arriving.events);

@@ -18,6 +18,7 @@ struct ls_exchange {
   enum { BEGUN, READING, ASKED, SUSPENDED, ANSWERED } state;
   struct MHD_Response *response;
   unsigned status;
+  bool is_aborted;
 };
 
 static void free_exchange(ls_exchange *self) {
@@ -58,7 +59,10 @@ void ls_exchange_end(ls_connection *connection) {
 }
 
 void ls_exchange_abort(ls_exchange *exchange) {
-  if (exchange->state == SUSPENDED) MHD_resume_connection(exchange->connection->handle);
+  if (exchange->state != SUSPENDED) return;
+  exchange->state = ASKED;
+  exchange->is_aborted = true;
+  MHD_resume_connection(exchange->connection->handle);
 }
 
 /* ---- Reading ---- */
@@ -107,7 +111,7 @@ enum MHD_Result ls_exchange_advance(void *server, struct MHD_Connection *handle,
                                     size_t *piece_length, void **exchange) {
   (void)path, (void)version;
   ls_exchange *self = *exchange;
-  if (((ls_server *)server)->freeing) return MHD_NO;
+  if (((ls_server *)server)->freeing || self->is_aborted) return MHD_NO;
   if (self->state == ANSWERED) return MHD_queue_response(handle, self->status, self->response);
   if (*piece_length > 0) {
     read_piece(self, piece, *piece_length);

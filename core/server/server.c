@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -43,16 +44,21 @@ void ls_server_expect(ls_server *server, ls_connection *connection) {
 }
 
 /* Libmicrohttpd's own time-out starts again with each byte, and it cannot answer in the middle of a
- * request. */
+ * request. Nor does it notice a client that hangs up while its answer is waited for. */
 static void drop_slow_clients(uv_timer_t *sweeper) {
   static const char answer[] =
       "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Type: application/json\r\n\r\n"
       "{\"error\":\"the request took too long to arrive\"}\n";
   ls_server *self = sweeper->data;
   for (ls_connection *each = self->connections; each; each = each->next) {
-    if (each->due == 0 || each->due > uv_now(sweeper->loop)) continue;
     int socket =
         MHD_get_connection_info(each->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    bool waits = each->due == 0;
+    if (waits && each->exchange && poll(&(struct pollfd){socket, POLLRDHUP, 0}, 1, 0) > 0) {
+      ls_exchange_abort(each->exchange);
+      ls_server_rouse(self);
+    }
+    if (waits || each->due > uv_now(sweeper->loop)) continue;
     if (each->exchange && !self->options.key) send(socket, answer, strlen(answer), MSG_NOSIGNAL);
     shutdown(socket, SHUT_RDWR);
     each->due = 0;

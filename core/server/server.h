@@ -43,5 +43,5 @@ enum MHD_Result ls_exchange_advance(void *server, struct MHD_Connection *handle,
                                     size_t *piece_length, void **exchange);
 /* Parts a connection from its exchange, which lives on while Lua has it. */
 void ls_exchange_end(ls_connection *connection);
-/* Lets go of a connection that waits for Lua, which is gone. */
+/* Closes the connection at the next run, if it waits for Lua. */
 void ls_exchange_abort(ls_exchange *exchange);

@@ -87,7 +87,10 @@ function ls.now() return C.ls_now() end
 ---@param duration number|string
 function ls.sleep(duration)
   local seconds = type(duration) == "number" and duration < 0 and 0 or schema.seconds(duration)
-  scheduler.sleep(seconds or script.fail 'ls.sleep: expected seconds, or text such as "500ms"')
+  scheduler.sleep(
+    seconds or script.fail 'ls.sleep: expected seconds, or text such as "500ms"',
+    true
+  )
 end
 
 ---@param text string

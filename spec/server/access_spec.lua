@@ -89,6 +89,15 @@ describe("access to a server", function()
     local crowded =
       connected(node, "exec 4<&3; " .. connected(node, ("curl -s %s/healthz"):format(node.url)))
     assert.matches("the server takes 2 connections", box:output(crowded))
+    for _ = 1, 2 do
+      box:shell(
+        ("curl -m 0.2 -H 'Authorization: Bearer %s' '%s/stream/s/9?wait=60'"):format(
+          node.token,
+          node.url
+        )
+      )
+    end
+    box.eventually(function() return status_of(node, "", "/healthz") == "200" end, 10)
     local dribble =
       [[{ printf 'POST /stream/s HTTP/1.1\r\n'; while printf 'A: b\r\n'; do sleep 0.3; done; } >&3 2>/dev/null & head -n 1 <&3]]
     assert.equal("HTTP/1.1 408 Request Timeout\r\n", box:shell(connected(node, dribble)).out)

@@ -48,20 +48,21 @@ describe("two servers", function()
     assert.matches("status 401", refused.err)
   end)
 
-  it("stop rather than read on in a stream that has been cut", function()
+  it("stop rather than read on in a stream that has been cut, and has grown again", function()
     local first, second = start_node(box), start_node(box)
     first:post("/stream/in", "1 2 3")
     second:host("count", "aggregate", COUNT, { input_stream = first.url .. "/stream/in" })
     second:await("count", 3)
     second:post "/service/count/stop"
     first:text("DELETE", "/stream/in/1")
+    first:post("/stream/in", "4 5 6")
     second:post "/service/count/start"
     assert.matches(
-      "has 1 documents now, but 3 have been read",
+      "has been cut at 1, .* POST /service/count/reset",
       second:await_state("count", "FAILED").error
     )
     second:post "/service/count/reset"
-    assert.equal('[{"count":1}]', second:await("count", 1))
+    assert.matches('{"count":4}]$', second:await("count", 4))
   end)
 
   it("start from a configuration in the other's stream", function()

@@ -56,6 +56,31 @@ describe("a server's services", function()
     assert.equal('[{"one":1},1,[2]]', node:await("asked", 3))
   end)
 
+  it("can be replaced while a call hangs", function()
+    local hung, server =
+      serve(box, "return { delay = 3600 }"), serve(box, "return { body = request.body }")
+    local defined = create("asked", "filter", "http", { url = hung.url })
+    node:post("/stream/in", "1 2")
+    box.eventually(function() return hung:requests()[1] end)
+    defined.url = server.url
+    assert.matches('"RUNNING"', node:text("PUT", "/service/asked", defined))
+    assert.equal("[1,2]", node:await("asked", 2))
+  end)
+
+  it("can be stopped while a step sleeps", function()
+    node:host(
+      "sleeper",
+      "filter",
+      "function map(n) print 'asleep' require('luastream').sleep '1h' return n end"
+    )
+    node:post("/stream/in", "1")
+    node.process:await_log "%[sleeper%] asleep"
+    assert.same(
+      { "STOPPED", 1 },
+      { node:post("/service/sleeper/stop").state, node:get("/service/sleeper").lag }
+    )
+  end)
+
   it("aggregate in all, by HTTP, and by a partition", function()
     local server =
       serve(box, "return { body = tostring((tonumber(doc.aggregate) or 0) + doc.event.n) }")
@@ -85,8 +110,11 @@ describe("a server's services", function()
   end)
 
   it("page the keys of an aggregate", function()
-    node:host("many", "aggregate", "function reduce(_, n) return n.k end", { partition = "k" })
-    node:post("/stream/in", box:output [[seq 2500 | sed 's/.*/{"k":"& \&"}/']])
+    node:host("many", "aggregate", "function reduce() return 1 end", { partition = "k" })
+    node:post(
+      "/stream/in",
+      box:output [[seq 2500 | sed "s/.*/{\"k\":\"& \&$(printf é%.0s {1..2000})\"}/"]]
+    )
     node:await("many", 2500)
     local path, count = "/aggregates/many?format=lines", 0
     while path do
@@ -195,6 +223,7 @@ describe("a server's services", function()
   it("refuse what is wrong, naming the cause, and change nothing", function()
     node:host("first", "filter", "function map(obj) return obj end")
     node:post("/script/empty.lua", "")
+    node:post("/script/loop.lua", "require('luastream').from(arg[1]):to 'stream:a'")
     node:post("/script/stuck.lua", "while true do end")
     local before = node:text("GET", "/service/")
       .. node:text("GET", "/stream/")
@@ -234,6 +263,7 @@ describe("a server's services", function()
         filter { id = "back", input_stream = "first", output_stream = "in" },
         '400 .*through "back" "first"',
       },
+      { filter { service = "pipeline", script = "loop.lua" }, "400 the service would feed itself" },
       { filter { id = "first" }, "409 .* already" },
     } do
       assert.matches(case[2], node:refusal("POST", "/service/", case[1]))

@@ -50,7 +50,8 @@ local ONE_LINER = 'local ls = require "luastream" require "luastream.cli.edit"({
 local function read_script(path)
   local source, problem = files.read(path)
   if source then return source end
-  local hint = path:find "^%a+$" and "; the commands are repl, check, test, serve, streams and top" or ""
+  local hint = path:find "^%a+$" and "; the commands are repl, check, test, serve, streams and top"
+    or ""
   error(("cannot read the script %s%s"):format(problem, hint), 0)
 end
 

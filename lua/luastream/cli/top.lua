@@ -105,7 +105,7 @@ function Frame:verdict()
   for _, step in ipairs(self:steps()) do
     busy, busiest =
       busy + step.busy, step.busy > (busiest and busiest.busy or 0) and step or busiest
-    waiting = step.waiting > MOST_OF_THE_TIME and step or waiting
+    waiting = step.waiting > MOST_OF_THE_TIME and not step.title:find "^from" and step or waiting
   end
   if busiest and busy > MOST_OF_THE_TIME then
     return ('the processor; most of it goes to step "%s" of %s'):format(

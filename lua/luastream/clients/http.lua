@@ -1,5 +1,6 @@
 --- HTTP exchanges for this state. They share its connections, and wait without blocking the thread.
 local buffer = require "string.buffer"
+local clients = require "luastream.clients"
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local ffi = require "ffi"
@@ -226,14 +227,12 @@ function http.perform(asked)
   return exchange
 end
 
---- Ends the waits for all replies.
----@param reason string
-function http.cancel(reason)
+clients.on_cancel(function(reason)
   for _, exchange in pairs(in_flight) do
     exchange.problem = reason
     exchange.changed:notify()
   end
-end
+end)
 
 --- Such as "404 Not Found".
 ---@param exchange luastream.Exchange

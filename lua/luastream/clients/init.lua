@@ -45,11 +45,17 @@ function clients.keep_only(wanted)
   end
 end
 
---- Fails the commands that wait for a server.
+---@type fun(reason: string)[]
+local cancellers = { require("luastream.engine.scheduler").cancel_sleeps }
+
+---@param cancel fun(reason: string) ends some kind of wait, which then raises the reason
+function clients.on_cancel(cancel) cancellers[#cancellers + 1] = cancel end
+
+--- Ends all that scripts wait for.
 ---@param reason string
 function clients.cancel(reason)
-  for _, connection in ipairs(connections) do
-    connection:cancel(reason)
+  for _, cancel in ipairs(cancellers) do
+    cancel(reason)
   end
 end
 

@@ -166,6 +166,7 @@ function Connection.new(owner, text, fields, given)
     self:abandon(report)
   end)
   clients.add(self)
+  clients.on_cancel(function(reason) self:cancel(reason) end)
   made[settings] = self
   return clients.ask_for(self), options
 end

@@ -6,8 +6,11 @@ local core = require "luastream.core"
 local ffi = require "ffi"
 local message = require "luastream.engine.message"
 local packed_pairs = require "luastream.engine.pairs"
+local script = require "luastream.script"
 
 local C = core.C
+
+local FIELDS = require "luastream.set" "json text key time headers"
 
 local envelopes = {}
 
@@ -20,10 +23,14 @@ end
 
 --- Raises if it stands for no bytes.
 ---@param value any
+---@param what string
 ---@return string?
-local function unwrapped(value)
+local function unwrapped(value, what)
   if value == nil or rawequal(value, codec.null) then return nil end
-  return type(value) == "string" and value or base64.decode(value.base64)
+  local encoded = type(value) == "table" and value.base64
+  return type(value) == "string" and value
+    or encoded and base64.decode(encoded)
+    or error(('%s must be a string, or {"base64": ...}'):format(what), 0)
 end
 
 ---@param record luastream.Record
@@ -48,14 +55,23 @@ end
 ---@param line string
 ---@return luastream.Record
 local function add(batch, line)
-  local given, headers = assert(codec.decode(line)), {}
+  local given, headers = codec.decode(line), {}
+  if type(given) ~= "table" or not next(given) then
+    error("it must be a JSON object with fields", 0)
+  end
+  for field in pairs(given) do
+    if not FIELDS[field] then error("its fields can be json or text, key, time and headers", 0) end
+  end
   for i, header in ipairs(given.headers or {}) do
-    headers[i] = { name = assert(unwrapped(header[1])), value = unwrapped(header[2]) or codec.null }
+    headers[i] = {
+      name = assert(unwrapped(header[1], "a header's name")),
+      value = unwrapped(header[2], "its value") or codec.null,
+    }
   end
   local text, json, envelope =
-    unwrapped(given.text), unwrapped(given.json), C.ls_batch_envelope(batch, nil)
+    unwrapped(given.text, "text"), unwrapped(given.json, "json"), C.ls_batch_envelope(batch, nil)
   envelope.time = given.time or envelope.time
-  message.store(batch, envelope.key, unwrapped(given.key))
+  message.store(batch, envelope.key, unwrapped(given.key, "key"))
   message.store(batch, envelope.headers, packed_pairs.pack(headers))
   local bytes, kind =
     text or json or "null", text and C.LS_TEXT or json and C.LS_RAW or C.LS_TOMBSTONE
@@ -68,14 +84,11 @@ local function add(batch, line)
   )
 end
 
---- Adds the message of a line, with an envelope of its own. Returns nil if the line is none.
+--- Adds the message of a line, with an envelope of its own. Returns nil and the reason if it is none.
 ---@param batch luastream.Batch
 ---@param line string
 ---@return luastream.Record?
-function envelopes.add(batch, line)
-  if not line:find "^%s*{" then return nil end
-  local ok, record = pcall(add, batch, line)
-  return ok and record or nil
-end
+---@return string? problem
+function envelopes.add(batch, line) return script.try(add, batch, line) end
 
 return envelopes

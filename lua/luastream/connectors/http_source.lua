@@ -15,6 +15,7 @@ local tally = require "luastream.engine.tally"
 
 local C, job = core.C, core.context.job
 
+local MARKS, AFRESH = "node:marks", ". To start afresh, take another group"
 local POLL_SECONDS, ANSWER_SECONDS = 20, 30
 
 local http_source = {
@@ -80,8 +81,10 @@ function http_source.prepare(endpoint) return endpoint.remembers and Store.open(
 ---@field source any
 ---@field port luastream.Port
 ---@field health luastream.Health
+---@field place string? the name of its position, if the store keeps that
 ---@field next number? the location to read
----@field mark number? where the stream ended at the start
+---@field first_end number? where the stream ended at the start
+---@field mark string? which came with what it has read; the other node can tell by it if that was cut
 ---@field has_worked boolean?
 ---@field has_ended boolean?
 ---@field room luastream.Condition
@@ -112,17 +115,20 @@ end
 ---@return luastream.Exchange?
 function Follower:ask()
   local waits = self.endpoint.endless and self.has_worked and POLL_SECONDS or 0
-  local last = not self.endpoint.endless and self.mark and ("%d"):format(self.mark - 1) or ""
+  local last = not self.endpoint.endless and self.first_end and ("%d"):format(self.first_end - 1)
+    or ""
   local url = ("%s/%d-%s?format=messages&wait=%d"):format(
     self.endpoint.label,
     self.next or 2 ^ 46,
     last,
     waits
   )
+  url = self.mark and self.next and url .. "&mark=" .. self.mark or url
   for failures = 1, math.huge do
     local reply = self.node:get(url, waits + ANSWER_SECONDS)
     if self.has_ended then return nil end
     if reply.status == 200 then return reply end
+    if reply.status == 409 then return self:give_up(Node.complaint(reply) .. AFRESH) end
     local is_refused = reply.is_untrusted
       or reply.status == 401
       or reply.status == 403
@@ -158,6 +164,17 @@ function Follower:deliver(lines)
   return true
 end
 
+---@param mark string
+---@return string? problem
+function Follower:remember(mark)
+  self.mark, self.endpoint.mark = mark, mark
+  if not self.place then return nil end
+  local store = Store.open()
+  local change = store:change()
+  store.put(change, MARKS, self.place, mark)
+  return store:submit(change):await()
+end
+
 --- Returns why it cannot go on, if so.
 ---@param reply luastream.Exchange
 ---@return string?
@@ -165,19 +182,17 @@ function Follower:take(reply)
   local head = reply.head:lower()
   local from, count =
     tonumber(head:match "\nstream%-from: (%d+)"), tonumber(head:match "\nstream%-count: (%d+)")
-  if not (from and count) then return "it does not answer as luastream serve does" end
-  self.has_worked, self.mark = true, self.mark or count
+  local mark = head:match "\nstream%-mark: ([%x.]+)"
+  if not (from and count and mark) then return "it does not answer as luastream serve does" end
+  local problem = mark ~= self.mark and self:remember(mark)
+  if problem or self.has_ended then return problem or nil end
+  self.has_worked, self.first_end = true, self.first_end or count
   self.health:up()
   if not self.next then
     self.next = count
     return C.ls_fed_source_move(self.source, count)
   end
-  if count < self.next then
-    return ("it has %d documents now, but %d have been read; to read it afresh, take another group"):format(
-      count,
-      self.next
-    )
-  elseif from > self.next and self.next > 0 then
+  if from > self.next and self.next > 0 then
     local lost = ("retention has deleted %d messages before they were read"):format(
       from - self.next
     )
@@ -191,7 +206,7 @@ end
 
 function Follower:follow()
   while not self.has_ended do
-    if not self.endpoint.endless and self.mark and self.next >= self.mark then
+    if not self.endpoint.endless and self.first_end and self.next >= self.first_end then
       return C.ls_port_send(self.port, C.LS_CAUGHT_UP, 0, nil)
     elseif C.ls_source_admit(self.source) then
       local reply = self:ask()
@@ -216,6 +231,7 @@ function http_source.start(endpoint, id, port, on_hopeless)
     port = port,
     health = Health.new(endpoint.label, on_hopeless),
     next = not endpoint.starts_afresh and endpoint.done or options.start == "earliest" and 0 or nil,
+    mark = endpoint.mark,
     room = room,
   }, Follower)
   local verdicts = scheduler.listen(function() room:notify() end)
@@ -229,7 +245,9 @@ function http_source.start(endpoint, id, port, on_hopeless)
       options.folds or "",
       problem
     )
-    self.next = position >= 0 and position or self.next
+    self.next, self.place =
+      position >= 0 and position or self.next, endpoint.label .. " " .. options.group
+    self.mark = problem[0] == nil and Store.open():get(MARKS, self.place) or nil
   end
   tally.add("bytes_total", math.huge)
   scheduler.spawn(function()

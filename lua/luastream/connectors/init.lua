@@ -22,6 +22,7 @@ local script = require "luastream.script"
 ---@field peeks boolean? it must commit, delete and hold back nothing
 ---@field has_places boolean? the store can keep its positions, for the `folds` in its options
 ---@field starts_afresh boolean? it feeds state that a restart empties, so it reads all again then
+---@field mark string? another node's, for that position
 ---@field done number? a stream's position when it was last closed
 --- A sink:
 ---@field takes_raw boolean? it does not need its records to be JSON

@@ -10,7 +10,7 @@ local script = require "luastream.script"
 local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
 
-local C = core.C
+local C, activity = core.C, core.context.activity
 
 --- A batch leaves at any of these, and whenever the function waits.
 local MOST_RECORDS, MOST_BYTES, LONGEST_SECONDS = 2048, 2 ^ 18, 0.002
@@ -126,6 +126,7 @@ end
 function Feeder:fill()
   local due = C.ls_clock() + LONGEST_SECONDS
   repeat
+    activity.step, activity.beat = self.node.id, activity.beat + 1
     local value = self.next_value()
     if value == nil then return false end
     if self.ended then
@@ -145,6 +146,7 @@ function Feeder:run(fail)
   while not self.stopping do
     if C.ls_source_admit(self.handle) then
       local ok, more = xpcall(self.fill, script.trap, self)
+      activity.step = 0
       self:flush()
       if not ok then
         local text, where = script.untrap(more)

@@ -117,10 +117,16 @@ function Job:abort(report)
   if not self.failed then self:fail(report) end
 end
 
---- Aborts, and waits for no sink that is down.
+--- Aborts, and waits for no call, and no sink that is down.
 ---@param report string
 function Job:give_up(report)
   self:abort(report)
+  clients.cancel(report)
+  for _, version in ipairs(self.versions) do
+    for _, pool in pairs(version.pools) do
+      pool:cancel(report)
+    end
+  end
   for _, writer in pairs(self.writers) do
     writer:give_up()
   end

@@ -16,6 +16,7 @@ local C, context = core.C, core.context
 ---@field package lent table<string, fun()> what to do when each cursor comes back
 ---@field package port luastream.Port where they answer
 ---@field package changed luastream.Condition
+---@field package is_stopping boolean?
 ---@field package running integer helpers that have not ended
 local Pool = {}
 Pool.__index = Pool
@@ -104,8 +105,17 @@ function Pool:lend(stage, cursor)
   end
 end
 
+--- Ends what scripts wait for on the other threads.
+---@param reason string
+function Pool:cancel(reason)
+  for _, thread in ipairs(self.is_stopping and {} or self.threads) do
+    if not thread.is_own then C.ls_port_send(thread.port, C.LS_FAILED, 0, C.strdup(reason)) end
+  end
+end
+
 --- Ends the other threads.
 function Pool:stop()
+  self.is_stopping = true
   for _, thread in ipairs(self.threads) do
     if not thread.is_own then C.ls_port_send(thread.port, C.LS_DRAIN, 0, nil) end
   end

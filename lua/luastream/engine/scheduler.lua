@@ -20,6 +20,8 @@ local scheduler = {
 ---@class luastream.Waiter
 ---@field task thread? nil once it is woken
 ---@field at number? when it is due
+---@field is_scripts boolean? it is a script's own sleep
+---@field reason string? why that was cut short
 
 ---@type thread[], thread[], thread?
 local ready, paused, current = {}, {}, nil
@@ -83,9 +85,23 @@ end
 
 --- Where the caller cannot yield, this blocks the thread instead.
 ---@param seconds number
-function scheduler.sleep(seconds)
-  if can_yield() then return suspend({}, seconds) end
-  C.ls_block(seconds)
+---@param is_scripts? boolean
+function scheduler.sleep(seconds, is_scripts)
+  if not can_yield() then return C.ls_block(seconds) end
+  local waiter = { is_scripts = is_scripts }
+  suspend(waiter, seconds)
+  if waiter.reason then error(waiter.reason, 0) end
+end
+
+--- Has each sleep of a script's raise.
+---@param reason string
+function scheduler.cancel_sleeps(reason)
+  for _, waiter in ipairs(timers) do
+    if waiter.is_scripts and waiter.task then
+      waiter.reason = reason
+      wake(waiter)
+    end
+  end
 end
 
 ---@class luastream.Condition

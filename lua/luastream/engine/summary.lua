@@ -14,6 +14,8 @@ local C = core.C
 ---@field source string? the label of one that it reads
 ---@field group string?
 ---@field sink string?
+---@field origins string[]? the labels of the sources above that sink
+---@field is_handler boolean?
 ---@field state string? the name under which the store keeps it
 ---@field is_retired boolean
 ---@field counters table<luastream.Meter, any>? the monitor's
@@ -26,6 +28,18 @@ local C = core.C
 local summary = {}
 
 ---@param node luastream.Node
+---@param labels string[]
+---@param seen table<luastream.Node, true>
+---@return string[] labels
+local function origins_of(node, labels, seen)
+  labels[#labels + 1], seen[node] = not node.inputs[1] and node.source.label or nil, true
+  for _, input in ipairs(node.inputs) do
+    if not seen[input] then origins_of(input, labels, seen) end
+  end
+  return labels
+end
+
+---@param node luastream.Node
 ---@param is_retired boolean
 ---@return luastream.StepSummary
 local function of_step(node, is_retired)
@@ -35,11 +49,13 @@ local function of_step(node, is_retired)
     pipeline = node.pipeline,
     title = node.title,
     where = node.where,
-    blocks = node.args.blocking,
+    blocks = node.args.blocking or node.source and type(node.source.address) == "function",
     source = node.source and node.source.label,
     group = node.source and node.source.options.group,
     sink = node.sink and node.sink.label,
     state = node.is_durable and node.state_name or nil,
+    origins = node.sink and origins_of(node, {}, {}),
+    is_handler = node.step.handler,
     is_retired = is_retired,
   }
 end

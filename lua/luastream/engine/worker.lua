@@ -65,6 +65,7 @@ local function help(request, version)
   local lend, done = Pool.serve(version.stages, context.parent), scheduler.condition()
   scheduler.listen(function(event)
     if event.kind == C.LS_WORK then return lend(event) end
+    if event.kind == C.LS_FAILED then return clients.cancel(core.take_text(event.pointer)) end
     done:notify()
   end, 0)
   function clients.on_hopeless(report)

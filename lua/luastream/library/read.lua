@@ -1,5 +1,6 @@
 --- Reads a finite source at once, on the caller's thread.
 local batches = require "luastream.engine.batches"
+local clients = require "luastream.clients"
 local codec = require "luastream.json.codec"
 local connectors = require "luastream.connectors"
 local core = require "luastream.core"
@@ -100,13 +101,11 @@ function read.batches(endpoint, take, seconds)
   return reason
 end
 
---- Stops all that is being read.
----@param reason string
-function read.cancel(reason)
+clients.on_cancel(function(reason)
   for stop in pairs(in_progress) do
     stop(reason)
   end
-end
+end)
 
 --- Reads what a server holds now.
 ---@param endpoint luastream.Endpoint

@@ -1,9 +1,7 @@
 --- Ctrl-C. The signal itself stops the user's code, and this ends whatever that code waits for.
 local C = require("luastream.core").C
 local clients = require "luastream.clients"
-local http = require "luastream.clients.http"
 local ls = require "luastream"
-local read = require "luastream.library.read"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local signal = require "luastream.repl.signal"
@@ -27,8 +25,6 @@ end
 local function end_waits()
   if interrupt.on_signal then interrupt.on_signal() end
   clients.cancel(interrupt.REASON)
-  http.cancel(interrupt.REASON)
-  read.cancel(interrupt.REASON)
 end
 
 --- `ls.sleep` in short naps, which works where it cannot yield too.

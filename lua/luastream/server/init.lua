@@ -7,6 +7,7 @@ local config = require "luastream.server.config"
 local core = require "luastream.core"
 local files = require "luastream.connectors.files"
 local hash = require "luastream.library.hash"
+local history = require "luastream.server.history"
 local http = require "luastream.clients.http"
 local listener = require "luastream.server.listener"
 local log = require "luastream.library.log"
@@ -85,6 +86,7 @@ local function start(request)
   self.store = Store.open(streams.path)
   local problem = self.store:claim()
   if problem then error(problem, 0) end
+  history.begin(self.store)
   api.token, place = find_token(streams.path)
   self.appender, self.services = Appender.new(self.store, streams), Services.load(self)
   self.url, problem = listener.start(api, function(asked) return route(self, asked) end)

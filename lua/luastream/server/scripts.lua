@@ -56,7 +56,7 @@ end
 function scripts.put(store, path, source)
   if source then scripts.check(path, source) end
   local change = store:change()
-  C.ls_change_put(change, SPACE, path, #path, source, #(source or ""), math.huge, math.huge)
+  store.put(change, SPACE, path, source)
   store:commit(change)
 end
 

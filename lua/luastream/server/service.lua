@@ -3,6 +3,7 @@ local C = require("luastream.core").C
 local Run = require "luastream.server.guest_run"
 local codec = require "luastream.json.codec"
 local definition = require "luastream.server.definition"
+local history = require "luastream.server.history"
 local metrics = require "luastream.monitor.metrics"
 local replies = require "luastream.server.replies"
 local tally = require "luastream.engine.tally"
@@ -10,17 +11,18 @@ local tally = require "luastream.engine.tally"
 --- In tail position, so that no line of it is taken for the user's.
 local OWN_SCRIPT = 'return require("luastream.server.guest").declare(_G)'
 
---- What a service's script uses of the store, as it last loaded. Each is a set.
+--- What a service's script reads and writes, as it last loaded.
 ---@class luastream.Holdings
 ---@field inputs table<string, string|true> by label, the group if there is one
 ---@field outputs table<string, true> labels
 ---@field folds table<string, true> the names of their state
+---@field flows string[][] the labels of an input and an output that its messages reach
 
 --- What is stored of it. Later releases must read this.
 ---@class luastream.ServiceRecord
 ---@field definition luastream.Definition
 ---@field holdings luastream.Holdings
----@field resets integer
+---@field group string names its position and state. A new start has another, since a broker's offsets stay
 ---@field disabled boolean
 
 ---@class luastream.Service
@@ -37,16 +39,6 @@ Service.__index = Service
 ---@return luastream.Service
 function Service.new(server, record)
   return setmetatable({ server = server, record = record }, Service)
-end
-
---- The name of a service's position and state. A reset changes it, since a broker's offsets stay.
----@param record luastream.ServiceRecord
----@return string
-function Service.group(record)
-  return ("service.%s%s"):format(
-    record.definition.id,
-    record.resets > 0 and "~" .. record.resets or ""
-  )
 end
 
 ---@param server luastream.Server
@@ -67,12 +59,19 @@ function Service.launch(server, command, guest)
 end
 
 ---@param summary luastream.Summary
+---@param is_pipeline boolean one may send its failures round again
 ---@return luastream.Holdings
-local function holdings_of(summary)
-  local holdings = { inputs = {}, outputs = {}, folds = {} }
+local function holdings_of(summary, is_pipeline)
+  local holdings = { inputs = {}, outputs = {}, folds = {}, flows = codec.mark_list {} }
   for _, step in ipairs(summary.steps) do
     if step.source then holdings.inputs[step.source] = step.group or true end
     if step.sink then holdings.outputs[step.sink] = true end
+    for _, label in
+      ipairs(step.sink and not (is_pipeline and step.is_handler) and step.origins or {})
+    do
+      local is_ours = not is_pipeline or label:find "^stream:"
+      holdings.flows[#holdings.flows + 1] = is_ours and { label, step.sink } or nil
+    end
     if step.state then holdings.folds[step.state] = true end
   end
   return holdings
@@ -82,14 +81,11 @@ end
 ---@param server luastream.Server
 ---@param record luastream.ServiceRecord
 function Service.examine(server, record)
-  local run = Service.launch(
-    server,
-    "check",
-    { definition = record.definition, group = Service.group(record) }
-  )
+  local run =
+    Service.launch(server, "check", { definition = record.definition, group = record.group })
   local problem = run:await_end()
   if problem then replies.refuse(400, "%s", problem) end
-  record.holdings = holdings_of(assert(run.summary))
+  record.holdings = holdings_of(assert(run.summary), record.definition.service == "pipeline")
 end
 
 -- The store ---------------------------------------------------------------------------------------
@@ -100,7 +96,7 @@ end
 function Service:forget(change)
   local holdings = self.record.holdings
   for _, found in ipairs(self.server.store:list(C.ls_view_positions)) do
-    local is_own = found.value == Service.group(self.record)
+    local is_own = found.value == self.record.group
       or found.value == holdings.inputs["stream:" .. found.name]
       or found.value == holdings.inputs[found.name]
     if is_own then C.ls_change_forget(change, found.name, found.value) end
@@ -129,12 +125,12 @@ function Service:save(record, resets)
   local change, json = store:change(), record and codec.encode(record)
   if resets or not record then self:forget(change) end
   for _, name in ipairs(resets and self:outputs() or {}) do
-    C.ls_change_drop(change, name)
+    history.cut(store, change, name)
     C.ls_change_append(change, name, nil)
   end
   local input = record and definition.local_name(record.definition.input_stream)
   if input then C.ls_change_append(change, input, nil) end
-  C.ls_change_put(change, Service.SPACE, id, #id, json, #(json or ""), math.huge, math.huge)
+  store.put(change, Service.SPACE, id, json)
   store:commit(change)
   self.record, self.locations = record or self.record, nil
 end
@@ -173,7 +169,7 @@ function Service:resume()
   self.run = Service.launch(
     self.server,
     "run",
-    { definition = self.record.definition, group = Service.group(self.record) }
+    { definition = self.record.definition, group = self.record.group }
   )
   self.run:await_load()
 end
@@ -204,10 +200,11 @@ end
 ---@return table
 function Service:describe(positions)
   local run, state = self.run, self:state()
+  local remedy = ("To start afresh, POST /service/%s/reset"):format(self.record.definition.id)
   local described = {
     state = state,
     disabled = self.record.disabled,
-    error = run and state == "FAILED" and run.error or nil,
+    error = run and state == "FAILED" and run.error:gsub("To start afresh, [^\n]*", remedy) or nil,
     obstacle = run and state == "RUNNING" and metrics.obstacle(assert(run.monitor)) or nil,
     read = run and run:count_read() or 0,
     lag = self:lag(positions),

@@ -11,7 +11,7 @@ local streams = require "luastream.server.streams"
 
 local C = core.C
 
-local PAGE_KEYS, PAGE_BYTES, TRIED_DOCUMENTS = 1000, 2 ^ 22, 10
+local PAGE_KEYS, PAGE_BYTES, LONGEST_LINKED, TRIED_DOCUMENTS = 1000, 2 ^ 22, 500, 10
 
 local routes = {}
 
@@ -156,11 +156,16 @@ local function json_of(frozen) return (assert(codec.encode(codec.thaw(frozen))))
 ---@param space string
 ---@return luastream.ServerReply
 local function list_aggregates(server, values, id, space)
-  local from, bytes, is_cut = values.from and State.stored_key(values.from) or "", 0, false
+  local from, bytes, last, next_from =
+    values.from and State.stored_key(values.from) or "", 0, "", nil
   local page = server.store:list(C.ls_view_entries, function(found, count)
-    is_cut = (count >= PAGE_KEYS or bytes >= PAGE_BYTES) and State.key_of(core.text(found.name))
-    bytes = bytes + found.value.length
-    return not is_cut
+    -- A page ends only where the start of a key, which fits in a link, tells it from the one before.
+    local start = assert(core.text(found.name)):sub(1, LONGEST_LINKED)
+    next_from = (count >= PAGE_KEYS or bytes >= PAGE_BYTES)
+      and start ~= last
+      and State.key_of(start)
+    bytes, last = bytes + found.value.length, start
+    return not next_from
   end, space, from, #from)
   local as_lines, texts = values.format == "lines", {}
   for _, found in ipairs(page) do
@@ -172,10 +177,10 @@ local function list_aggregates(server, values, id, space)
       )
     end
   end
-  local next_page = is_cut
+  local next_page = next_from
     and ("/aggregates/%s?from=%s&format=%s"):format(
       id,
-      http.escape_query(is_cut),
+      http.escape_query(next_from),
       as_lines and "lines" or "json"
     )
   return replies.page(texts, not as_lines and "{}" or nil, next_page or nil)

@@ -7,6 +7,7 @@ local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"
 local scripts = require "luastream.server.scripts"
 local streams = require "luastream.server.streams"
+local uuid = require "luastream.library.uuid"
 
 local MOST_SERVICES = 1000
 
@@ -119,7 +120,7 @@ end
 
 --- The services through which what a stream holds comes to another, if it does.
 ---@private
----@param all luastream.Definition[]
+---@param all luastream.ServiceRecord[]
 ---@param from string?
 ---@param to string?
 ---@param seen table<string, true>
@@ -128,12 +129,10 @@ function Services:way(all, from, to, seen)
   if not from or seen[from] then return nil end
   seen[from] = true
   for _, each in ipairs(all) do
-    for _, field in
-      ipairs(self:identity(each.input_stream) == from and { "output_stream", "dead_letter" } or {})
-    do
-      local output = self:identity(each[field])
-      local rest = output == to and "" or self:way(all, output, to, seen)
-      if rest then return (' "%s"%s'):format(each.id, rest) end
+    for _, flow in ipairs(each.holdings.flows) do
+      local output = self:identity(flow[1]) == from and self:identity(flow[2])
+      local rest = output and (output == to and "" or self:way(all, output, to, seen))
+      if rest then return (' "%s"%s'):format(each.definition.id, rest) end
     end
   end
 end
@@ -142,11 +141,11 @@ end
 ---@private
 ---@param record luastream.ServiceRecord
 function Services:check_neighbours(record)
-  local own, all = record.definition, { record.definition }
+  local own, all = record.definition, { record }
   local state_stream = own.state_stream
   for id, other in pairs(self.by_id) do
     local holdings = id ~= own.id and other.record.holdings
-    all[#all + 1] = holdings and other.record.definition or nil
+    all[#all + 1] = holdings and other.record or nil
     for label, group in pairs(holdings and holdings.inputs or {}) do
       if group ~= true and record.holdings.inputs[label] == group and not label:find "^kafka:" then
         replies.refuse(409, 'the service "%s" reads %s as the group "%s" too', id, label, group)
@@ -161,10 +160,11 @@ function Services:check_neighbours(record)
   if state_stream and streams.find(self.server.store, state_stream) then
     replies.refuse(409, 'there is a stream "%s"; choose another state_stream', state_stream)
   end
-  local input = self:identity(own.input_stream)
-  local circle = input and self:way(all, input, input, {})
-  if circle then
-    replies.refuse(400, "the service would feed itself: its input comes back through%s", circle)
+  for label in pairs(record.holdings.inputs) do
+    local circle = self:way(all, self:identity(label), self:identity(label), {})
+    if circle then
+      replies.refuse(400, "the service would feed itself: its input comes back through%s", circle)
+    end
   end
 end
 
@@ -180,7 +180,8 @@ function Services:examine(defined, before, resets)
   end
   local record = {
     definition = defined,
-    resets = (before and before.resets or 0) + (resets and 1 or 0),
+    group = before and not resets and before.group
+      or ("service.%s.%s"):format(defined.id:sub(1, 200), uuid():sub(1, 8)),
     disabled = before and before.disabled or false,
   }
   Service.examine(self.server, record)
@@ -223,15 +224,35 @@ function Services:changing(service, change)
   end)
 end
 
+--- Calls `change` exclusively, with the record that a service would have by a definition. Its script
+--- loads before that, since it may take long.
+---@private
+---@param service luastream.Service
+---@param defined luastream.Definition
+---@param resets boolean?
+---@param change fun(record: luastream.ServiceRecord)
+function Services:redefining(service, defined, resets, change)
+  local before = service.record
+  local record = self:examine(defined, before, resets)
+  self:changing(service, function()
+    if service.record ~= before then
+      record = self:examine(
+        defined == before.definition and service.record.definition or defined,
+        service.record,
+        resets
+      )
+    end
+    record.disabled = service.record.disabled
+    self:check_neighbours(record)
+    change(record)
+  end)
+end
+
 ---@param service luastream.Service
 ---@param defined luastream.Definition
 ---@param resets? boolean
 function Services:replace(service, defined, resets)
-  local record = self:examine(defined, service.record, resets)
-  self:changing(service, function()
-    record.disabled, record.resets =
-      service.record.disabled, service.record.resets + (resets and 1 or 0)
-    self:check_neighbours(record)
+  self:redefining(service, defined, resets, function(record)
     self:without_readers(
       resets and service:outputs() or {},
       service,
@@ -252,11 +273,8 @@ end
 --- Has a service run its script as that is now: between two messages, if it is running.
 ---@param service luastream.Service
 function Services:restart(service)
-  local record = self:examine(service.record.definition, service.record)
-  self:changing(service, function()
-    if service.record.disabled then return self.refuse_disabled(service) end
-    record.resets = service.record.resets
-    self:check_neighbours(record)
+  self:redefining(service, service.record.definition, false, function(record)
+    if record.disabled then self.refuse_disabled(service) end
     local problem = service:state() == "RUNNING" and service.run:reload()
     if problem then replies.refuse(400, "%s", problem) end
     service.is_stopped = false

@@ -2,12 +2,11 @@
 local core = require "luastream.core"
 local definition = require "luastream.server.definition"
 local envelopes = require "luastream.connectors.envelopes"
+local history = require "luastream.server.history"
 local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local streams = require "luastream.server.streams"
-
-local C = core.C
 
 local LONGEST_WAIT, MOST_LOCATED_KEYS = 60, 100000
 
@@ -119,6 +118,14 @@ local function get_range(server, query, name, from, last)
   local text_of = FORMATS[format] or replies.refuse(400, 'format is "json", "lines" or "messages"')
   if stop <= from then replies.refuse(400, "the range ends before it begins") end
   local found = streams.await(server.store, name, from, wait_of(query)) or refuse_missing(name)
+  local mark, changed_from = history.since(server.store, name, query.mark)
+  if changed_from < from then
+    replies.refuse(
+      409,
+      "the stream has been cut at %d, and so has lost documents that were read",
+      changed_from
+    )
+  end
   from, stop = math.max(from, found.first), math.min(stop, found.count)
   local texts, after = streams.page(server.store, name, from, stop, text_of)
   local next_page = after < stop
@@ -126,6 +133,8 @@ local function get_range(server, query, name, from, last)
     or nil
   local reply = replies.page(texts, format == "json" and "[]" or nil, next_page)
   reply.headers = {
+    "Stream-Mark",
+    mark,
     "Stream-From",
     ("%d"):format(from),
     "Stream-Count",
@@ -182,8 +191,7 @@ function routes.delete(server, _, name, from)
   services:exclusively(function()
     services:without_readers({ name }, nil, function()
       local change = server.store:change()
-      if location then C.ls_change_cut(change, name, location) end
-      if not location then C.ls_change_drop(change, name) end
+      history.cut(server.store, change, name, location)
       server.store:commit(change)
     end)
   end)

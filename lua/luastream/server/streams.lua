@@ -170,10 +170,11 @@ end
 ---@return boolean is_list
 local function split_messages(body)
   local batch = C.ls_batch_new(nil, 0)
-  for line in ffi.string(body.data, body.length):gmatch "[^\n]+" do
-    if not envelopes.add(batch, line) then
+  for line in ffi.string(body.data, body.length):gmatch "[^\r\n]+" do
+    local number, _, problem = batch.count + 1, envelopes.add(batch, line)
+    if problem then
       C.ls_batch_settle(batch)
-      replies.refuse(400, "a line is no message as format=messages gives them")
+      replies.refuse(400, "message %d is wrong: %s", number, problem)
     end
   end
   return batch, true

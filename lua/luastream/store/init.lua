@@ -119,6 +119,15 @@ end
 ---@return luastream.Change
 function Store:change() return C.ls_change_new(self.handle) end
 
+--- Adds to a change an entry that lasts for good.
+---@param change luastream.Change
+---@param space string
+---@param key string
+---@param value string? nil removes it
+function Store.put(change, space, key, value)
+  C.ls_change_put(change, space, key, #key, value, #(value or ""), math.huge, math.huge)
+end
+
 --- Takes over a change of a claimed store.
 ---@param change luastream.Change
 ---@return luastream.Commit
