@@ -59,8 +59,8 @@ local function adapt_to_node(url, given)
   for name, value in pairs(given.headers or {}) do
     headers[name], token = value, tostring(name):lower() ~= "authorization" and token
   end
-  headers.Authorization, given.headers =
-    token and "Bearer " .. token or headers.Authorization, headers
+  if token then headers.Authorization = "Bearer " .. token end
+  given.headers = headers
   if given.format ~= "messages" then return url end
   given.batch = next(given.batch) and given.batch or { count = 10000, period = 0 }
   return client.url(url, { format = "messages" })

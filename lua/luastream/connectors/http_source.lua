@@ -16,6 +16,7 @@ local tally = require "luastream.engine.tally"
 local C, job = core.C, core.context.job
 
 local MARKS, AFRESH = "node:marks", ". To start afresh, take another group"
+local PAST_ANY_END = 2 ^ 46
 local POLL_SECONDS, ANSWER_SECONDS = 20, 30
 
 local http_source = {
@@ -119,7 +120,7 @@ function Follower:ask()
     or ""
   local url = ("%s/%d-%s?format=messages&wait=%d"):format(
     self.endpoint.label,
-    self.next or 2 ^ 46,
+    self.next or PAST_ANY_END,
     last,
     waits
   )

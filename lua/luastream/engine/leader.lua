@@ -79,6 +79,7 @@ function Leader:load_aside()
   local request, version, problem = self.request, nil, nil
   self.files, package.path, package.cpath =
     environment.note_files(), self.paths.path, self.paths.cpath
+  ---@type string?, string?
   local source, reason = request.source, nil
   if not request.guest then
     self.files[request.name] = environment.version_of(request.name)

@@ -105,7 +105,7 @@ function config.load(place)
   if problem then error(("%s is not JSON: %s"):format(label, problem), 0) end
   local checked = schema.options(label, config.fields, config.without_nulls(given))
   local api = checked.api
-  if not api.key ~= not api.certificate then
+  if (api.key == nil) ~= (api.certificate == nil) then
     error(label .. ": api: TLS needs both certificate and key", 0)
   end
   api.key, api.certificate =

@@ -212,7 +212,7 @@ function guest.declare(globals)
     globals.arg = { input, definition.address(defined.output_stream), [0] = defined.script }
     return assert(globals.loadfile(defined.script))(globals.arg[1], globals.arg[2])
   end
-  local results = add_step(ls.from(input), globals)
+  local results = add_step(ls.from(assert(input)), globals)
   if defined.dead_letter then
     results = results:dead_letter(definition.address(defined.dead_letter))
   end

@@ -78,7 +78,7 @@ local function start(request)
     { config = config.load(request.arguments[1]), log_format = request.log_format },
     Server
   )
-  local api, streams, place = self.config.api, self.config.streams, nil
+  local api, streams = self.config.api, self.config.streams
   streams.path = request.data or streams.path
   if request.http then
     api.host, api.port = unpack(request.http)
@@ -87,10 +87,11 @@ local function start(request)
   local problem = self.store:claim()
   if problem then error(problem, 0) end
   history.begin(self.store)
-  api.token, place = find_token(streams.path)
+  local token, place = find_token(streams.path)
+  api.token = token
   self.appender, self.services = Appender.new(self.store, streams), Services.load(self)
-  self.url, problem = listener.start(api, function(asked) return route(self, asked) end)
-  if problem then error(problem, 0) end
+  local url, refusal = listener.start(api, function(asked) return route(self, asked) end)
+  self.url = url or error(refusal, 0)
   if log.on_terminal then
     log.report(
       ("luastream is serving. Sign in at %s/#token=%s"):format(

@@ -138,7 +138,7 @@ local function admit(server, request)
     replies.refuse(request.refusal, "%s", limit_words(server, request.refusal))
   end
   if reads and OPEN[request.path] then
-    return metrics.answer(request.path, server:monitors(), server:obstacle())
+    return assert(metrics.answer(request.path, server:monitors(), server:obstacle()))
   end
   if reads and request.path == "/" then return console(request) end
   if not request.is_authorised then
@@ -147,6 +147,8 @@ local function admit(server, request)
   if server.is_draining and not reads then replies.refuse(503, "the server is shutting down") end
   return dispatch(server, request)
 end
+
+local REFUSAL_HEADERS = { [401] = { "WWW-Authenticate", "Bearer" }, [503] = { "Retry-After", "1" } }
 
 local function trace(problem)
   return type(problem) == "table" and problem or debug.traceback(tostring(problem))
@@ -158,13 +160,12 @@ end
 return function(server, request)
   local ok, result = xpcall(admit, trace, server, request)
   if ok then return result end
-  if type(result) == "string" then
-    log.limited(server, "error", result)
-    result = { status = 500, message = result:match "^[^\n]*" }
+  local refusal = result --[[@as any]]
+  if type(refusal) == "string" then
+    log.limited(server, "error", refusal)
+    refusal = { status = 500, message = refusal:match "^[^\n]*" }
   end
-  local reply = replies.json({ error = result.message }, result.status)
-  reply.headers = result.status == 401 and { "WWW-Authenticate", "Bearer" }
-    or result.status == 503 and { "Retry-After", "1" }
-    or nil
+  local reply = replies.json({ error = refusal.message }, refusal.status)
+  reply.headers = REFUSAL_HEADERS[refusal.status]
   return reply
 end

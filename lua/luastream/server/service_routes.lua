@@ -54,7 +54,7 @@ function routes.try(server, request, name)
   local source, found = text_of(request), streams.find(server.store, name)
   scripts.check("script", source)
   if not found or found.count == found.first then
-    replies.refuse(404, 'there are no documents in "%s"', name)
+    return replies.refuse(404, 'there are no documents in "%s"', name)
   end
   local first = math.max(found.count - TRIED_DOCUMENTS, found.first)
   local documents, results =

@@ -193,10 +193,12 @@ function streams.parse(body, format)
     or count == 0
       and not is_list
       and "the body is empty; send a JSON document, or an array or lines of them"
-  if not problem and count <= MOST_IN_A_POST then return batch, is_list end
-  C.ls_batch_settle(batch)
+  if problem or count > MOST_IN_A_POST then C.ls_batch_settle(batch) end
   if problem then replies.refuse(400, "%s", problem) end
-  return replies.refuse(413, "a POST may have %d documents", MOST_IN_A_POST)
+  if count > MOST_IN_A_POST then
+    replies.refuse(413, "a POST may have %d documents", MOST_IN_A_POST)
+  end
+  return batch, is_list
 end
 
 return streams
