@@ -8,7 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FORMAT = 1, APPLICATION_ID = 0x4C755374 };
+enum { FORMAT = 1, APPLICATION_ID = 0x4C755374, LOCK_TRIES = 25 };
+
+#define LOCK_SECONDS 0.02
 
 /* Format 1. docs/internals.md says what the columns hold. */
 #define TABLES                                                                                  \
@@ -115,7 +117,11 @@ static int lock_folder(ls_store *store) {
   int lock = -1;
   if (ls_store_make_folder(store) == 0)
     lock = open(path_of(store, "lock").text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0) return lock;
+  /* A writer that has just been killed may take a moment to go. */
+  for (int tries = 0; lock >= 0 && tries < LOCK_TRIES; tries++) {
+    if (tries > 0) ls_block(LOCK_SECONDS);
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0) return lock;
+  }
   if (errno == EWOULDBLOCK) {
     ls_sql_fail(&store->sql, SQLITE_BUSY,
                 "another process is writing to it; others may only read streams, without a group");

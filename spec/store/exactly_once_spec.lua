@@ -4,12 +4,15 @@ local random = require "random"
 local KILLS = tonumber(os.getenv "LUASTREAM_STORE_KILLS")
 local COUNT = 6000
 
---- `slow` holds up one message in fifty, so that batches leave in pieces, and a kill finds each part of
---- the engine at work. Those that are done already pass it quickly.
+--- In a run with arguments, `slow` lights a fuse at the message of the first, and from there holds up one in
+--- fifty, so that batches leave in pieces. Near the end it waits for the kill.
 local PRELUDE = [[
-  local done = tonumber(ls.env "DONE")
+  local from, fuse, is_lit = tonumber(arg[1]), arg[2], false
   local function slow(doc)
-    if doc.n %% 50 == 0 and doc.n > done then ls.sleep(tonumber(ls.env "PAUSE")) end
+    if not from or doc.n < from then return doc end
+    if not is_lit then os.execute(("mkdir lit$PPID && (sleep %%s; kill -9 $PPID) &"):format(fuse)) end
+    is_lit = true
+    if doc.n %% 50 == 0 then ls.sleep(doc.n < %d and 0.005 or 60) end
     return doc
   end
   local function twice(doc) return { doc, { n = doc.n, user = doc.user, t = doc.t, twin = true } } end
@@ -92,23 +95,20 @@ describe("from stream to stream", function()
       random.cases(1, function()
         box:fill("in", events())
         box:output "cp -r streamdata calm"
-        box:script(PRELUDE:format(pipeline[2]))
+        box:script(PRELUDE:format(COUNT * 0.95, pipeline[2]))
         local run = "luastream --until-end " .. (pipeline.flags or "")
-        box:output(("DONE=0 PAUSE=0 %s --data calm p.lua"):format(run))
         local started = C.ls_clock()
-        box:output(("DONE=0 PAUSE=0 %s --data calm p.lua"):format(run))
-        local start_up, killed = C.ls_clock() - started, 0
-        -- Each run gets a little further than the last, and none to the end.
+        box:output(run .. " --data calm p.lua")
+        local seconds = C.ls_clock() - started
         for kill = 1, kills do
-          local command = "DONE=%d PAUSE=0.02 timeout -s KILL %.4f %s p.lua"
-          local done = (kill - 1) / kills * COUNT * 0.8
-          local result = box:shell(command:format(done, start_up * 0.5 + math.random() * 0.04, run))
-          assert(result.status == 137 or result.status == 0, result.err)
-          killed = killed + (result.status == 137 and 1 or 0)
+          -- Some runs are killed while they start, or go through what they have done before.
+          local limit = random.chance(0.2) and math.random() * seconds / 2 + 0.001 or 50
+          local command = "timeout -s KILL %.4f %s p.lua %d %.4f"
+          local result = box:shell(command:format(limit, run, kill / kills * COUNT * 0.9, math.random() * 0.03))
+          assert.equal(137, result.status, result.err)
         end
-        assert.is_true(killed >= kills * 0.9, killed)
         local before = outputs(pipeline, "streamdata")
-        box:output(("DONE=0 PAUSE=0 %s p.lua"):format(run))
+        box:output(run .. " p.lua")
         local expected, letters = outputs(pipeline, "calm")
         local found, found_letters = outputs(pipeline, "streamdata")
         assert.is_true(

@@ -119,6 +119,14 @@ describe("an embedded stream", function()
     assert.equal(0, idle:stop())
   end)
 
+  it("is sampled by the REPL, whose folds store nothing and move no position", function()
+    box:fill_numbered("s", 1, 3)
+    local before = box:output "luastream streams"
+    local typed = ":reduce(function(sum, doc) return (sum or 0) + doc.n end, { name = 'n', emit = 'end' })"
+    assert.matches("^6\n%-%- 3 in, 1 out", require "repl"(box, "stream:s?group=g", typed).out)
+    assert.equal(before, box:output "luastream streams")
+  end)
+
   it("refuses what is wrong", function()
     for body, words in pairs {
       ["ls.from 'stream:a/b':to '-'"] = "write stream:NAME",

@@ -74,7 +74,7 @@ end
 function stream_source.start(endpoint, id, port, on_hopeless)
   local options, how = endpoint.options, ffi.new "ls_stream_source_options" --[[@as any]]
   how.stream, how.folds = endpoint.address.path, options.folds or ""
-  how.group = not endpoint.peeks and options.group or nil
+  how.group = options.group
   how.start, how.resumes_at = options.start, not endpoint.starts_afresh and endpoint.done or -1
   how.max_message, how.kind = settings.max_message, records.KINDS[options.format]
   how.until_end, how.consumes = not endpoint.endless, endpoint.is_queue or false

@@ -130,6 +130,8 @@ function Cache.close() end
 
 function Cache.rest() end
 
+function Cache.cancel() end
+
 function Cache:await_all()
   if self.space.open then self.space.open:await() end
   self.store:await_all()
