@@ -1,6 +1,7 @@
 local C = require("luastream.core").C
 local codec = require "luastream.json.codec"
 local random = require "random"
+local serve = require "http"
 
 describe("reduce", function()
   local box = require "streams"()
@@ -194,6 +195,68 @@ describe("reduce", function()
     assert.same({ "1", "3", "6" }, box:lines(script:format("other", SUM, "afresh"), "--until-end"))
   end)
 
+  it("stops if retention has deleted what it has not read", function()
+    local script = ("ls.from 'stream:s?group=g':reduce(%s, { name = 'n' }):to '-'"):format(SUM)
+    box:fill_numbered("s", 1, 1)
+    box:lines(script, "--until-end")
+    box:lines "ls.from { 2 }:to 'stream:s?retention=1us'"
+    box:refuses(
+      script,
+      1,
+      "has deleted 1 messages before they were read, so the totals would be wrong"
+    )
+  end)
+
+  it("is exact among any steps, threads and budgets", function()
+    local ANYWHERE = {
+      "",
+      ":map(flaky):retry { attempts = 30, delay = 0 }",
+      ":map(function(doc) ls.sleep(doc.n % 400 == 0 and 0.001 or 0) return doc end, { concurrency = 3, ordered = false })",
+      ":map(same):catch 'log'",
+      ":throttle(1e6)",
+      ":dedupe(ls.cache 'memory:', 'n')",
+      ":flat_map(function(doc) return { doc, { n = 0 } } end):filter(function(doc) return doc.n > 0 end)",
+    }
+    local SCRIPT = [[
+      ls.configure { memory = %d }
+      local function same(doc) return doc end
+      local function flaky(doc) return assert(math.random() > 0.02 and doc) end
+      ls.from(%q)%s%s:reduce(function(acc, doc)
+        acc = acc or { sum = 0, count = 0 }
+        acc.n, acc.sum, acc.count = doc.n, acc.sum + doc.n, acc.count + 1
+        return %s(acc)
+      end, { name = "n", key = function(doc) return doc.n %% 3 end, emit = %q })%s%s%s]]
+    box:numbered("in", 3000)
+    box:lines "ls.from 'in':to 'stream:s'"
+    local runs = 0
+    random.cases(tonumber(os.getenv "LUASTREAM_FOLD_CASES") or 40, function()
+      runs = runs + 1
+      local is_flaky = random.chance(0.4)
+      local below = is_flaky and "" or random.pick(ANYWHERE)
+      local script =
+        SCRIPT:format(
+          random.pick { 1, 2 ^ 18, 2 ^ 25 },
+          random.pick { "in", "stream:s", "stream:s?group=g" .. runs },
+          random.pick(ANYWHERE),
+          random.pick(ANYWHERE),
+          is_flaky and "flaky" or "same",
+          random.pick { "each", "latest", "end" },
+          below,
+          random.pick {
+            ":to '-'",
+            ":consume(function(acc) io.write(ls.json.encode(acc), '\\n') end)",
+          },
+          is_flaky and ":retry { attempts = 30, delay = 0.0001 }" or ""
+        ):gsub('name = "n"', ('name = "n%d"'):format(runs))
+      local sum = 0
+      for _, line in ipairs(box:lines(script, "--until-end --threads " .. math.random(2))) do
+        sum = sum + (line:match '^{"count":1000,.*"sum":(%d+)' or 0)
+        assert.is_true(tonumber(line:match '"count":(%d+)') <= 1000, script)
+      end
+      assert.equal(3000 * 3001 / 2, sum, script)
+    end)
+  end)
+
   it("counts each message once through a restart", function()
     box:fill_numbered("s", 1, 4)
     local script = [[ls.configure { restart = 0.01 } local failed
@@ -235,6 +298,19 @@ describe("reduce", function()
         end
         assert_running_sums(process)
       end)
+
+      it(
+        "gives the results that a sink which is down has held to the one that replaces it",
+        function()
+          local server = serve(box)
+          server:crash()
+          local script = "ls.from(%q):reduce(%s, { name = 'n' }):to(%q)"
+          local process = box:start(script:format(address, SUM, server.url), "--until-end")
+          process:await_log "waiting for"
+          process:reload(script:format(address, SUM, "-"))
+          assert_running_sums(process)
+        end
+      )
 
       for place, steps in pairs {
         above = ":map(check):reduce(add, { name = 'n' })",

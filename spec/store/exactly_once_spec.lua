@@ -104,7 +104,8 @@ describe("from stream to stream", function()
           -- Some runs are killed while they start, or go through what they have done before.
           local limit = random.chance(0.2) and math.random() * seconds / 2 + 0.001 or 50
           local command = "timeout -s KILL %.4f %s p.lua %d %.4f"
-          local result = box:shell(command:format(limit, run, kill / kills * COUNT * 0.9, math.random() * 0.03))
+          local result =
+            box:shell(command:format(limit, run, kill / kills * COUNT * 0.9, math.random() * 0.03))
           assert.equal(137, result.status, result.err)
         end
         local before = outputs(pipeline, "streamdata")

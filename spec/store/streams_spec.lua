@@ -122,7 +122,8 @@ describe("an embedded stream", function()
   it("is sampled by the REPL, whose folds store nothing and move no position", function()
     box:fill_numbered("s", 1, 3)
     local before = box:output "luastream streams"
-    local typed = ":reduce(function(sum, doc) return (sum or 0) + doc.n end, { name = 'n', emit = 'end' })"
+    local typed =
+      ":reduce(function(sum, doc) return (sum or 0) + doc.n end, { name = 'n', emit = 'end' })"
     assert.matches("^6\n%-%- 3 in, 1 out", require "repl"(box, "stream:s?group=g", typed).out)
     assert.equal(before, box:output "luastream streams")
   end)

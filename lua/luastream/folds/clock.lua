@@ -90,6 +90,15 @@ function Clock:look(has_batch)
   self:advance()
 end
 
+--- The least that the time will be once a message has been noted.
+---@param number integer its lane
+---@param time number
+---@return number
+function Clock:time_after(number, time)
+  local is_alone = next(self.lanes) == number and next(self.lanes, number) == nil
+  return is_alone and math.max(self.time, time - self.lateness) or self.time
+end
+
 --- Notes the time of a message that has been folded. That of a retry queue does not count.
 ---@param number integer its lane
 ---@param time number

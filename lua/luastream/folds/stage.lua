@@ -32,7 +32,7 @@ local BYTES_FROZEN_A_SECOND = 2e7
 ---@field is_silent boolean? its results are not due when their messages are folded
 ---@field results fun(self, out: luastream.Batch, notes: table): luastream.Batch takes over such records
 --- Adds to a batch some results that are due, if there are any. `checkpoint` saves the state first.
----@field take_due fun(self, batch: luastream.Batch, is_end: boolean, checkpoint: fun()): boolean
+---@field take_due fun(self, batch: luastream.Batch, is_end: boolean?, checkpoint: fun()): boolean
 ---@field checks_itself boolean? it encodes each new value
 ---@field next_look (fun(self): number?)? when some might be due without another message
 ---@field flush fun(self)?
@@ -223,10 +223,10 @@ function Fold:take(batch, failures_to)
 end
 
 --- Returns whether there may be more.
----@param is_end boolean
+---@param is_end boolean? given for the last time, after which the next version may have the state
 ---@return boolean
 function Fold:send_some_due(is_end)
-  if not self:is_wanted() then return false end
+  if not self:is_wanted() or (self.has_ended and is_end == nil) then return false end
   local batch = C.ls_batch_new(context.job, self.node.id)
   local ok, found = pcall(
     self.folder.take_due,
@@ -246,7 +246,7 @@ end
 function Fold:send_due(is_end)
   repeat
     self.outbox:await_room()
-  until not self:locked(self.send_some_due, is_end or false)
+  until not self:locked(self.send_some_due, is_end)
 end
 
 --- Does what is due when no message comes.
@@ -276,6 +276,9 @@ function Fold:may_inherit()
     sources[source.label] = sources[source.label] or {}
     sources[source.label][source] = true
     fits = fits and (self.node.is_durable or not earlier or earlier[source] == true)
+  end
+  for label, earlier in pairs(fits and kept.sources or {}) do
+    sources[label] = sources[label] or earlier
   end
   kept.sources = sources
   return fits

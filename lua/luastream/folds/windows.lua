@@ -121,8 +121,8 @@ function Windows:fold_windows(run, key, doc, msg, at, first)
 end
 
 ---@return string? problem
-function Windows:fold_session(run, key, doc, msg, at)
-  local note = { time = at, now = self.clock.time, gap = self.gap }
+function Windows:fold_session(run, key, doc, msg, at, lane)
+  local note = { time = at, now = self.clock:time_after(lane, at), gap = self.gap }
   local sessions = self.state:take(panes.session_key(key), note)
   local problem = self.state:offer(self:step(sessions, doc, msg, note, run.cursor.record))
   return problem
@@ -134,14 +134,14 @@ function Windows:fold(run, key, doc, msg)
   if state.touched_count > 0 then state:undo() end
   local seconds = self.seconds or time.of_event(cursor.envelope.time, "msg.time")
   if seconds > state.now + MOST_SECONDS_AHEAD then return self:turn_away(cursor, seconds) end
-  local at = micros(seconds)
+  local at, lane = micros(seconds), C.ls_batch_lane_of(cursor["in"], cursor.record)
   local stop, problem
   if self.gap then
     stop = at + self.gap
     if at < now and not panes.is_within(state:get(panes.session_key(key)), at, now) then
       return self:turn_away(cursor, seconds)
     end
-    problem = self:fold_session(run, key, doc, msg, at)
+    problem = self:fold_session(run, key, doc, msg, at, lane)
   else
     local first = (math.floor((at - self.size) / self.slide) + 1) * self.slide
     stop = first + self.size
@@ -152,7 +152,7 @@ function Windows:fold(run, key, doc, msg)
   C.ls_cursor_keep(cursor)
   state:accept(cursor.out)
   self.earliest_due = math.min(self.earliest_due, stop)
-  self.clock:note(C.ls_batch_lane_of(cursor["in"], cursor.record), at)
+  self.clock:note(lane, at)
 end
 
 --- The clock is saved with the messages that have moved it.
