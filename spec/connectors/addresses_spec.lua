@@ -26,7 +26,7 @@ describe("a server's address", function()
     ['ls.from({}):to("kafka://h/t", { batch = { size = 1 } })'] = 'batch: unknown option "size"',
     ['ls.from({}):to("out", { topic = "t" })'] = 'unknown option "topic"',
     ['ls.from({}):to("redis://:hunter2@h")'] = 'there is no sink for "redis:" addresses',
-    ['ls.from({}):retry { queue = "retries.ndjson" }'] = "queue must be a kafka:// address",
+    ['ls.from({}):retry { queue = "retries.ndjson" }'] = "queue must be a kafka:// or stream: address",
     ['ls.from("kafka://h/t"):retry { queue = "kafka://h:9092/t" }'] = "give the retry one of its own",
     ['ls.cache("redis://:hunter2/x@h")'] = "in a password, write / as %2F",
     ['ls.cache("redis://:hunter2?x@h")'] = "in a password, write / as %2F",

@@ -233,21 +233,20 @@ describe("reduce", function()
       runs = runs + 1
       local is_flaky = random.chance(0.4)
       local below = is_flaky and "" or random.pick(ANYWHERE)
-      local script =
-        SCRIPT:format(
-          random.pick { 1, 2 ^ 18, 2 ^ 25 },
-          random.pick { "in", "stream:s", "stream:s?group=g" .. runs },
-          random.pick(ANYWHERE),
-          random.pick(ANYWHERE),
-          is_flaky and "flaky" or "same",
-          random.pick { "each", "latest", "end" },
-          below,
-          random.pick {
-            ":to '-'",
-            ":consume(function(acc) io.write(ls.json.encode(acc), '\\n') end)",
-          },
-          is_flaky and ":retry { attempts = 30, delay = 0.0001 }" or ""
-        ):gsub('name = "n"', ('name = "n%d"'):format(runs))
+      local script = SCRIPT:format(
+        random.pick { 1, 2 ^ 18, 2 ^ 25 },
+        random.pick { "in", "stream:s", "stream:s?group=g" .. runs },
+        random.pick(ANYWHERE),
+        random.pick(ANYWHERE),
+        is_flaky and "flaky" or "same",
+        random.pick { "each", "latest", "end" },
+        below,
+        random.pick {
+          ":to '-'",
+          ":consume(function(acc) io.write(ls.json.encode(acc), '\\n') end)",
+        },
+        is_flaky and ":retry { attempts = 30, delay = 0.0001 }" or ""
+      ):gsub('name = "n"', ('name = "n%d"'):format(runs))
       local sum = 0
       for _, line in ipairs(box:lines(script, "--until-end --threads " .. math.random(2))) do
         sum = sum + (line:match '^{"count":1000,.*"sum":(%d+)' or 0)

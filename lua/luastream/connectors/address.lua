@@ -104,9 +104,8 @@ function address.parse(owner, text)
     script.fail("%s: the address cannot be read; in a password, write / as %%2F", owner)
   end
   local credentials, hosts = authority:match "^(.*)@(.*)$"
-  local parsed =
-    { scheme = scheme:lower(), path = unescape(path), query = parse_query(owner, query) }
-  parsed.hosts = parse_hosts(owner, hosts or authority)
+  local parsed = { scheme = scheme:lower(), path = unescape(path) }
+  parsed.hosts, parsed.query = parse_hosts(owner, hosts or authority), parse_query(owner, query)
   parsed.label = ("%s://%s%s"):format(
     parsed.scheme,
     hosts or authority,

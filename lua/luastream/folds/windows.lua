@@ -2,6 +2,7 @@
 local Clock = require "luastream.folds.clock"
 local calls = require "luastream.folds.calls"
 local core = require "luastream.core"
+local event_time = require "luastream.folds.event_time"
 local failures = require "luastream.engine.failures"
 local panes = require "luastream.folds.panes"
 local paths = require "luastream.fusion.paths"
@@ -132,7 +133,7 @@ end
 function Windows:fold(run, key, doc, msg)
   local state, cursor, now = self.state, run.cursor, self.clock.time
   if state.touched_count > 0 then state:undo() end
-  local seconds = self.seconds or time.of_event(cursor.envelope.time, "msg.time")
+  local seconds = self.seconds or event_time(cursor.envelope.time, "msg.time")
   if seconds > state.now + MOST_SECONDS_AHEAD then return self:turn_away(cursor, seconds) end
   local at, lane = micros(seconds), C.ls_batch_lane_of(cursor["in"], cursor.record)
   local stop, problem

@@ -83,23 +83,6 @@ function time.parse(text, pattern)
     )
 end
 
---- A message's time: epoch seconds, as a number or as text, or RFC 3339. Raises if it is neither.
----@param value any
----@param name string what to call it
----@return number
-function time.of_event(value, name)
-  local kind = type(value)
-  local seconds = kind == "number" and value
-    or kind == "string" and (parse_rfc3339(value) or value:find "^%d+%.?%d*$" and tonumber(value))
-    or kind == "cdata" and tonumber(tostring(value))
-  if seconds and seconds >= FIRST_SECOND then return seconds end
-  local found = kind == "string" and ("%q"):format(value:sub(1, 64))
-    or (kind == "nil" or kind == "userdata") and "missing or null"
-    or kind == "table" and "a table"
-    or tostring(value)
-  error(("%s is %s, but a time is epoch seconds or RFC 3339 text"):format(name, found), 0)
-end
-
 --- Writes RFC 3339, with milliseconds or microseconds where there are any, or a strftime pattern.
 ---@param seconds number
 ---@param pattern? string

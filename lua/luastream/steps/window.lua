@@ -1,10 +1,10 @@
 local Windows = require "luastream.folds.windows"
 local calls = require "luastream.folds.calls"
 local connectors = require "luastream.connectors"
+local event_time = require "luastream.folds.event_time"
 local key = require "luastream.key"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
-local time = require "luastream.library.time"
 
 local MOST_WINDOWS_A_MESSAGE = 10000
 
@@ -35,7 +35,7 @@ local function operations(args)
   if not args.time then return list end
   local name = type(args.time) == "string" and ('the field "%s"'):format(args.time)
     or "the time function's result"
-  local function note(value, run) run.given.seconds = time.of_event(value, name) end
+  local function note(value, run) run.given.seconds = event_time(value, name) end
   return { { role = "fetch", fn = key.getter(args.time), after = note }, unpack(list) }
 end
 
