@@ -55,6 +55,13 @@ explain_missing() {
   printf '  %s\n' "${unchecked_packages[@]}" >&2
 }
 
+# Keeps what follows away from the user's AWS account, and from any address beyond loopback.
+forget_aws() {
+  unset "${!AWS_@}"
+  export AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL=http://127.0.0.1:1 \
+    AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
+}
+
 # build DIRECTORY [CMAKE_OPTION...]: brings a build up to date, and shows its log only if it fails.
 build() {
   local directory=$1
