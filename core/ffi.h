@@ -10,6 +10,7 @@
 typedef struct ls_cache ls_cache;
 typedef struct ls_csv_writer ls_csv_writer;
 typedef struct ls_http ls_http;
+typedef struct ls_inlet ls_inlet;
 typedef struct ls_job ls_job;
 typedef struct ls_loop ls_loop;
 typedef struct ls_reader ls_reader;
@@ -499,6 +500,70 @@ ls_sink *ls_kafka_sink(ls_job *job, const ls_port *port, const char **properties
 /* Takes over a batch, and returns one in which what Kafka cannot take has failed. */
 ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes);
 
+/* ---- Agents and objects --------------------------------------------------------------------- */
+
+/* A connector's own thread, with a Lua state that runs `module` and no user code. It belongs to the
+ * job. `port` is its parent, and gets LS_CLOSED when the module has returned. */
+typedef struct ls_agent ls_agent;
+ls_agent *ls_agent_start(ls_job *job, const ls_port *port, const char *module, const char *argument,
+                         uint32_t length);
+/* To its inbox. For the thread that started it. */
+void ls_agent_send(ls_agent *agent, int kind, void *pointer);
+/* After LS_CLOSED, frees its thread and connections ahead of the job. No other thread may have had
+ * its batches. */
+void ls_agent_release(ls_agent *agent);
+
+/* A batch that was written to an agent's sink. The agent adds `messages` to `delivered` itself. */
+typedef struct {
+  ls_batch *batch;
+  ls_counter *delivered;
+  uint32_t messages;
+  ls_sink *sink;
+  void *delivery;
+} ls_parcel;
+
+/* The agent's inbox gets LS_BATCH with a parcel, LS_STALLED for a flush, and LS_DRAIN to close. */
+ls_sink *ls_agent_sink(ls_agent *agent);
+/* Frees a parcel, and settles or abandons its batch. */
+void ls_parcel_done(ls_parcel *parcel, bool is_taken);
+
+typedef struct {
+  uint32_t batches;
+  bool is_finished; /* it was not stopped before its end */
+  bool is_whole;    /* its records, failed ones too, hold all of its content */
+} ls_object_outcome;
+
+/* A source that reads one object at a time, for the thread of `feeder` only. That gets LS_ROOM from
+ * the inlet, LS_ENDED with each object's outcome, and LS_SETTLED with each batch's ticket. */
+typedef struct ls_object_source ls_object_source;
+ls_object_source *ls_object_source_new(ls_job *job, const ls_port *port, const ls_port *feeder,
+                                       const ls_read_options *options);
+/* Begins an object, whose bytes go into the result. */
+ls_inlet *ls_object_source_read(ls_object_source *source, int64_t id, const char *path);
+/* No more bytes come. With a `problem`, the object fails there. */
+void ls_inlet_end(ls_inlet *inlet, const char *problem);
+/* Takes over a batch, and sends it as if it were an object's only one. */
+void ls_object_source_give(ls_object_source *source, int64_t id, ls_batch *batch);
+/* Takes a ticket, and returns the id of its object. */
+double ls_object_source_finish(void *ticket);
+/* Ends the object at hand soon. No other may follow. */
+void ls_object_source_stop(ls_object_source *source);
+/* Ends its thread, after the last object's LS_ENDED. The job frees the rest. */
+void ls_object_source_close(ls_object_source *source);
+
+/* Streaming gzip and zstd. `compression` is LS_GZIP or LS_ZSTD. */
+typedef struct ls_compressor ls_compressor;
+ls_compressor *ls_compressor_new(int compression);
+/* What it can give of the compressed form, valid until the next call. With `finish`, that ends a
+ * whole member or frame, and further input starts another. */
+const ls_slice *ls_compress(ls_compressor *compressor, const char *data, size_t length,
+                            bool finish);
+void ls_compressor_free(ls_compressor *compressor);
+
+/* The text of an XML document, with each tag as NUL, `<` or `>`, its name and NUL. Free it. It is
+ * empty if that is no XML. */
+char *ls_xml_flatten(const char *text, uint32_t length, size_t *flat_length);
+
 /* ---- Redis ---------------------------------------------------------------------------------- */
 
 typedef struct {
@@ -534,6 +599,11 @@ typedef struct {
   ls_slice body;       /* borrowed until the reply */
   double timeout;
   uint32_t most_bytes; /* of the reply's body */
+  bool is_verbatim;    /* the path goes as it is, and the body comes as it is stored */
+  bool skips_proxy;
+  /* The body of a reply with `inlet_status` goes there, and `timeout` is the longest silence. */
+  ls_inlet *inlet;
+  int inlet_status;
 } ls_http_request;
 
 typedef struct {
@@ -542,13 +612,18 @@ typedef struct {
   const char *problem; /* why there is no whole reply, or null */
   bool is_too_large, is_untrusted;
   double retry_after; /* seconds, or 0 */
+  double streamed;    /* bytes that went into the inlet */
   ls_slice headers, body;
 } ls_http_reply;
 
 /* A client on the loop of `port`, for that loop's thread only. The loop frees it. */
 ls_http *ls_http_new(const ls_port *port);
-/* LS_REPLIES follows, with a reply to release as its `pointer`. */
-void ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id);
+/* LS_REPLIES follows, with the result as its `pointer`: by then a reply, to release. */
+ls_http_reply *ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id);
+/* Goes on after its inlet's LS_ROOM. */
+void ls_http_resume(ls_http_reply *reply);
+/* Ends the call with a problem, unless it has ended. */
+void ls_http_cancel(ls_http_reply *reply);
 void ls_http_release(ls_http_reply *reply);
 
 /* ---- Serving HTTP --------------------------------------------------------------------------- */

@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "engine/loop.h"
+#include "reader/inlet.h"
 
 enum { MOST_CONNECTIONS = 16384, MOST_HEADER_BYTES = 256 << 10 };
 
@@ -17,6 +18,10 @@ typedef struct call {
   struct curl_slist *request_headers;
   ls_arena headers, body;
   size_t most_bytes;
+  ls_inlet *inlet;
+  long inlet_status;
+  size_t streamed;
+  bool is_active;
   char problem[CURL_ERROR_SIZE];
 } call;
 
@@ -38,15 +43,21 @@ struct ls_http {
 
 /* ---- The loop ---- */
 
-static void finish(call *done, CURLcode result) {
+static long status_of(const call *self) {
   long status = 0;
+  curl_easy_getinfo(self->handle, CURLINFO_RESPONSE_CODE, &status);
+  return status;
+}
+
+static void finish(call *done, CURLcode result) {
   curl_off_t retry_after = 0;
-  curl_easy_getinfo(done->handle, CURLINFO_RESPONSE_CODE, &status);
+  done->is_active = false;
   curl_easy_getinfo(done->handle, CURLINFO_RETRY_AFTER, &retry_after);
   curl_multi_remove_handle(done->owner->multi, done->handle);
   const char *problem = done->problem[0] ? done->problem : curl_easy_strerror(result);
   done->reply = (ls_http_reply){
-      .status = (int)status,
+      .status = (int)status_of(done),
+      .streamed = (double)done->streamed,
       .retry_after = (double)retry_after,
       .headers = ls_arena_close(&done->headers),
       .body = ls_arena_close(&done->body),
@@ -126,7 +137,11 @@ static size_t gather(ls_arena *into, const char *data, size_t length, size_t mos
 
 static size_t take_body(char *data, size_t one, size_t length, void *opaque) {
   call *self = opaque;
-  return gather(&self->body, data, one * length, self->most_bytes);
+  if (!self->inlet || status_of(self) != self->inlet_status)
+    return gather(&self->body, data, one * length, self->most_bytes);
+  if (!ls_inlet_put(self->inlet, data, one * length)) return CURL_WRITEFUNC_PAUSE;
+  self->streamed += one * length;
+  return one * length;
 }
 
 static size_t take_header(char *data, size_t one, size_t length, void *opaque) {
@@ -155,7 +170,6 @@ static call *new_call(ls_http *self) {
   curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
-  curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, "");
   return added;
 }
 
@@ -165,11 +179,32 @@ static void set_trust(CURL *handle, const char *ca_file) {
   curl_easy_setopt(handle, CURLOPT_CAPATH, ca_file ? NULL : system->capath);
 }
 
-void ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id) {
+/* A paused HTTP/2 stream would go on to buffer many megabytes. */
+static void set_manner(CURL *handle, const ls_http_request *request) {
+  bool streams = request->inlet != NULL;
+  long milliseconds = (long)(request->timeout * 1000);
+  curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, streams ? 0L : milliseconds);
+  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT_MS, milliseconds);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, (long)streams);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, streams ? milliseconds / 1000 + 1 : 0L);
+  curl_easy_setopt(handle, CURLOPT_BUFFERSIZE,
+                   (long)(streams ? LS_LARGEST_PUT : CURL_MAX_WRITE_SIZE));
+  curl_easy_setopt(handle, CURLOPT_HTTP_VERSION,
+                   (long)(streams ? CURL_HTTP_VERSION_1_1 : CURL_HTTP_VERSION_NONE));
+  curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, (long)request->is_verbatim);
+  curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, request->is_verbatim ? NULL : "");
+  curl_easy_setopt(handle, CURLOPT_NOPROXY, request->skips_proxy ? "*" : NULL);
+}
+
+ls_http_reply *ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id) {
   call *self = http->idle ? http->idle : new_call(http);
   http->idle = self->next_idle;
   self->reply.id = id;
   self->most_bytes = request->most_bytes;
+  self->inlet = request->inlet;
+  self->inlet_status = request->inlet_status;
+  self->streamed = 0;
+  self->is_active = true;
   self->problem[0] = '\0';
   const char *end = request->headers.data + request->headers.length;
   for (const char *line = request->headers.data; line < end; line += strlen(line) + 1) {
@@ -179,7 +214,7 @@ void ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id) {
   CURL *handle = self->handle;
   curl_easy_setopt(handle, CURLOPT_URL, request->url);
   curl_easy_setopt(handle, CURLOPT_HTTPHEADER, self->request_headers);
-  curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, (long)(request->timeout * 1000));
+  set_manner(handle, request);
   curl_easy_setopt(handle, CURLOPT_HTTPGET, 1L);
   if (request->body.data) {
     curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.length);
@@ -189,6 +224,17 @@ void ls_http_start(ls_http *http, const ls_http_request *request, uint32_t id) {
   curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
   if (strncasecmp(request->url, "https", 5) == 0) set_trust(handle, request->ca_file);
   curl_multi_add_handle(http->multi, handle);
+  return &self->reply;
+}
+
+void ls_http_resume(ls_http_reply *reply) {
+  call *self = (call *)reply;
+  if (self->is_active) curl_easy_pause(self->handle, CURLPAUSE_CONT);
+}
+
+void ls_http_cancel(ls_http_reply *reply) {
+  call *self = (call *)reply;
+  if (self->is_active) finish(self, CURLE_ABORTED_BY_CALLBACK);
 }
 
 void ls_http_release(ls_http_reply *reply) {

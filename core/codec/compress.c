@@ -1,12 +1,15 @@
-#include "codec/compress.h"
-
+/* Streaming gzip and zstd, for sinks. */
 #include <isa-l/igzip_lib.h>
 #include <stdlib.h>
 #include <zstd.h>
 
+#include "base/arena.h"
+
 enum { OUTPUT_STEP = 128 << 10 };
 
 struct ls_compressor {
+  ls_arena out;
+  ls_slice packed;
   ZSTD_CCtx *zstd; /* null for gzip */
   struct isal_zstream gzip;
   uint8_t gzip_memory[ISAL_DEF_LVL2_DEFAULT];
@@ -58,12 +61,18 @@ static void compress_zstd(ls_compressor *self, const char *data, size_t length, 
   }
 }
 
-void ls_compress(ls_compressor *compressor, const char *data, size_t length, bool finish,
-                 ls_arena *out) {
+const ls_slice *ls_compress(ls_compressor *compressor, const char *data, size_t length,
+                            bool finish) {
+  ls_arena *out = &compressor->out;
+  ls_arena_reset(out);
   (compressor->zstd ? compress_zstd : compress_gzip)(compressor, data, length, finish, out);
+  compressor->packed = ls_arena_close(out);
+  return &compressor->packed;
 }
 
 void ls_compressor_free(ls_compressor *compressor) {
-  if (compressor) ZSTD_freeCCtx(compressor->zstd);
+  if (!compressor) return;
+  ZSTD_freeCCtx(compressor->zstd);
+  ls_arena_free(&compressor->out);
   free(compressor);
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "codec/compress.h"
+#include "base/arena.h"
 #include "engine/sink.h"
 
 enum { WINDOW = 4 << 20, BLOCK_BYTES = 512 << 10, BLOCK_ALIGNMENT = 4096 };
@@ -23,7 +23,7 @@ typedef struct {
 
   ls_compressor *compressor; /* or null */
   bool ends_member;          /* the compressed output, as it stands, is whole */
-  ls_arena text, packed;     /* the open pieces are on their way through the compressor */
+  ls_arena text;             /* the open piece is on its way through the compressor */
   char *block;               /* what is not written yet */
   size_t block_length;
   bool direct;
@@ -71,11 +71,10 @@ static void put_in_blocks(file_sink *self, const char *data, size_t length) {
 static void compress_text(file_sink *self, bool end_member) {
   size_t length = ls_arena_open_length(&self->text);
   if (!self->compressor || (length == 0 && (self->ends_member || !end_member))) return;
-  ls_compress(self->compressor, self->text.open, length, end_member, &self->packed);
+  const ls_slice *packed = ls_compress(self->compressor, self->text.open, length, end_member);
   self->ends_member = end_member;
-  put_in_blocks(self, self->packed.open, ls_arena_open_length(&self->packed));
+  put_in_blocks(self, packed->data, packed->length);
   ls_arena_reset(&self->text);
-  ls_arena_reset(&self->packed);
 }
 
 static void put(file_sink *self, const char *data, size_t length) {
@@ -169,7 +168,6 @@ static void free_sink(ls_sink *sink) {
   ls_compressor_free(self->compressor);
   free(self->block);
   ls_arena_free(&self->text);
-  ls_arena_free(&self->packed);
   free(self);
 }
 

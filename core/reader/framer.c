@@ -21,6 +21,7 @@ void ls_framer_fail(ls_framer *framer, ls_slice text, ls_slice problem, bool tru
   bool is_json = framer->frame == frame_json;
   ls_record record = record_of(framer, text, is_json ? LS_JSON : LS_TEXT);
   ls_failure failure = {.kind = LS_DECODE, .message = problem, .truncated = truncated};
+  framer->has_left_out |= truncated;
   ls_batch_add_failure(framer->batch, &record, &failure);
 }
 

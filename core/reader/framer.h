@@ -27,9 +27,10 @@ struct ls_framer {
   const ls_read_options *options;
   ls_frame_function *frame;
   ls_batch *batch;
-  ls_record model; /* for the next record; the framer keeps its line */
-  bool skipping;   /* the rest of a message that was too large */
-  bool cut_off;    /* no more text will come, but this is not its proper end */
+  ls_record model;   /* for the next record; the framer keeps its line */
+  bool skipping;     /* the rest of a message that was too large */
+  bool cut_off;      /* no more text will come, but this is not its proper end */
+  bool has_left_out; /* of any content so far, some is in no record */
   ls_index index;
   ls_json_splitter json;
   ls_csv_framing csv;

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "reader/framer.h"
-#include "reader/stream.h"
 
 enum { MOST_PACKINGS = 8, SMALLEST_READ = 16 << 10 };
 
@@ -58,15 +57,35 @@ static void pop_to(ls_reader *reader, unsigned depth) {
 
 static ls_stream *top(const ls_reader *reader) { return reader->stack[reader->depth - 1].stream; }
 
-ls_reader *ls_reader_of_files(ls_job *job, const ls_read_options *options, const char **paths,
-                              uint32_t count) {
+static ls_reader *new_reader_of_paths(ls_job *job, const ls_read_options *options,
+                                      const char **paths, uint32_t count) {
   ls_reader *reader = new_reader(options);
   reader->job = job;
   reader->envelope.attempt = 1;
   reader->paths = ls_allocate((count + 1) * sizeof(char *));
   for (; reader->path_count < count; paths++)
     reader->paths[reader->path_count++] = ls_copy_string(*paths);
+  return reader;
+}
+
+static void begin_next_path(ls_reader *reader, ls_stream *stream) {
+  reader->envelope.path = ls_slice_of(reader->paths[reader->next_path++]);
+  push(reader, stream);
+  reader->state = OPENED;
+}
+
+ls_reader *ls_reader_of_files(ls_job *job, const ls_read_options *options, const char **paths,
+                              uint32_t count) {
+  ls_reader *reader = new_reader_of_paths(job, options, paths, count);
   if (pipe2(reader->stop_pipe, O_CLOEXEC) != 0) ls_out_of("file descriptors");
+  return reader;
+}
+
+ls_reader *ls_reader_of_stream(ls_job *job, const ls_read_options *options, const char *path,
+                               ls_stream *stream) {
+  ls_reader *reader = new_reader_of_paths(job, options, &path, 1);
+  reader->read_size = SMALLEST_READ; /* a batch is charged for all of it, and many are tiny */
+  begin_next_path(reader, stream);
   return reader;
 }
 
@@ -88,10 +107,16 @@ ls_reader *ls_reader_of_record(ls_batch *parent, const ls_read_options *options,
 }
 
 void ls_reader_stop(ls_reader *reader) {
-  if (atomic_exchange(&reader->stopping, true)) return;
+  if (atomic_exchange(&reader->stopping, true) || reader->stop_pipe[1] < 0) return;
   close(reader->stop_pipe[1]);
   reader->stop_pipe[1] = -1;
 }
+
+bool ls_reader_has_ended(const ls_reader *reader) {
+  return reader->depth == 0 && reader->next_path == reader->path_count;
+}
+
+bool ls_reader_has_left_out(const ls_reader *reader) { return reader->framer.has_left_out; }
 
 int ls_reader_outcome(const ls_reader *reader) { return reader->outcome; }
 
@@ -179,11 +204,9 @@ static bool open_next(ls_reader *reader) {
   while (reader->depth > 0 && !top(reader)->type->next_entry) pop_to(reader, reader->depth - 1);
   if (reader->depth == 0) {
     if (reader->next_path == reader->path_count) return false;
-    const char *path = reader->paths[reader->next_path++];
-    reader->envelope.path = ls_slice_of(path);
+    const char *path = reader->paths[reader->next_path];
     shorten_entry(reader, 0);
-    push(reader, ls_open_file(path, reader->stop_pipe[0], &reader->position));
-    reader->state = OPENED;
+    begin_next_path(reader, ls_open_file(path, reader->stop_pipe[0], &reader->position));
     return true;
   }
 

@@ -15,18 +15,26 @@ local USER_AGENT = "User-Agent: luastream/" .. require "luastream.version" .. "\
 ---@field method string
 ---@field url string
 ---@field headers string as `http.header_lines` makes them
----@field body string?
+---@field body (string|string.buffer)?
 ---@field timeout number
 ---@field max_reply number
 ---@field ca_file string?
+--- As in `ls_http_request`:
+---@field is_verbatim boolean?
+---@field skips_proxy boolean?
+---@field inlet any
+---@field inlet_status integer?
 
 --- A request, and what came of it.
 ---@class luastream.Exchange: luastream.HttpRequest
----@field problem string? why there is no reply
+---@field problem string? why there is no whole reply
+---@field is_too_large boolean?
 ---@field is_untrusted boolean?
 ---@field status integer?
+---@field head string as far as it came
+---@field streamed number bytes that went into the inlet
+---@field call any while it is under way, for `ls_http_resume` and `ls_http_cancel`
 --- With a status:
----@field head string
 ---@field content string
 ---@field retry_after number
 ---@field package changed luastream.Condition
@@ -50,6 +58,11 @@ for byte = 0, 255 do
   PERCENT[string.char(byte)] = ("%%%02X"):format(byte)
 end
 
+--- Any bytes, with all but the unreserved characters of a URL as %XX.
+---@param text string
+---@return string
+function http.encode(text) return (text:gsub("[^%w._~-]", PERCENT)) end
+
 --- Text as one part of a path or a query, whatever it holds.
 ---@param value any
 ---@return string
@@ -57,7 +70,7 @@ function http.escape(value)
   local text = key.text(value)
     or error("ls.http.escape: expected text or a number, but it is nil or null", 0)
   if text == "." or text == ".." then error(('"%s" cannot be a part of a path'):format(text), 0) end
-  return (text:gsub("[^%w._~-]", PERCENT))
+  return http.encode(text)
 end
 
 --- Calls `visit` with each name and value, in the order of the names. Null values are left out.
@@ -106,9 +119,7 @@ function http.url(url, query)
   each_pair(
     "query",
     query,
-    function(name, value)
-      pairs[#pairs + 1] = name:gsub("[^%w._~-]", PERCENT) .. "=" .. value:gsub("[^%w._~-]", PERCENT)
-    end
+    function(name, value) pairs[#pairs + 1] = http.encode(name) .. "=" .. http.encode(value) end
   )
   url = url:match "^[^#]*"
   return pairs[1] and url .. (url:find("?", 1, true) and "&" or "?") .. table.concat(pairs, "&")
@@ -186,13 +197,14 @@ local request = ffi.new "ls_http_request" --[[@as any]]
 local function take_reply(event)
   local reply = ffi.cast("ls_http_reply *", event.pointer) --[[@as any]]
   local exchange = in_flight[reply.id]
+  exchange.call, exchange.streamed, exchange.is_too_large = nil, reply.streamed, reply.is_too_large
+  exchange.head = ffi.string(reply.headers.data, reply.headers.length)
   if reply.is_too_large then
     exchange.problem = ("the reply is larger than %d bytes"):format(exchange.max_reply)
   elseif reply.problem ~= nil then
     exchange.problem, exchange.is_untrusted = ffi.string(reply.problem), reply.is_untrusted
   else
     exchange.status, exchange.retry_after = reply.status, reply.retry_after
-    exchange.head = ffi.string(reply.headers.data, reply.headers.length)
     exchange.content = ffi.string(reply.body.data, reply.body.length)
   end
   in_flight[reply.id] = nil
@@ -210,8 +222,11 @@ function http.perform(asked)
   request.headers.data, request.headers.length = exchange.headers, #exchange.headers
   request.body.data, request.body.length = exchange.body, exchange.body and #exchange.body or 0
   request.timeout, request.most_bytes = exchange.timeout, exchange.max_reply
+  request.is_verbatim, request.skips_proxy =
+    exchange.is_verbatim or false, exchange.skips_proxy or false
+  request.inlet, request.inlet_status = exchange.inlet, exchange.inlet_status or 0
   in_flight[last_id], exchange.changed = exchange, scheduler.condition()
-  C.ls_http_start(client, request, last_id)
+  exchange.call = C.ls_http_start(client, request, last_id)
   while not (exchange.status or exchange.problem) do
     scheduler.await(exchange.changed)
   end
@@ -225,6 +240,25 @@ function http.cancel(reason)
     exchange.problem = reason
     exchange.changed:notify()
   end
+end
+
+--- A reply's headers, by name in lower case. Repeats are joined by commas.
+---@param exchange luastream.Exchange
+---@return table<string, string>
+function http.headers(exchange)
+  local headers = {}
+  for field, value in exchange.head:gmatch "\n([^:\r\n]+):[ \t]*([^\r\n]-)[ \t]*%f[\r\n]" do
+    field = field:lower()
+    headers[field] = headers[field] and headers[field] .. ", " .. value or value
+  end
+  return headers
+end
+
+--- Why there is no reply, in the same words each time.
+---@param exchange luastream.Exchange
+---@return string?
+function http.outage(exchange)
+  return exchange.problem and (exchange.problem:gsub(" after %d+ m%a+", ""))
 end
 
 --- Such as "404 Not Found".

@@ -8,7 +8,8 @@ local script = require "luastream.script"
 ---@field user string?
 ---@field password string?
 ---@field hosts { name: string, port: string? }[]
----@field path string without its first slash
+---@field path string without its first and last slash
+---@field is_folder boolean the path ended with one
 ---@field query table<string, string>
 ---@field label string how messages name it: without the user, the password and the query
 
@@ -22,6 +23,7 @@ function address.scheme(text)
   return scheme and scheme:lower() or nil
 end
 
+--- Turns each %XX into its byte.
 ---@param text string
 ---@return string
 local function unescape(text)
@@ -31,6 +33,8 @@ local function unescape(text)
     end)
   )
 end
+
+address.unescape = unescape
 
 ---@param owner string
 ---@param authority string
@@ -57,13 +61,16 @@ end
 ---@param text string
 ---@return luastream.Address
 function address.parse(owner, text)
-  local scheme, authority, path, query =
-    text:match "^%s*([%w+]+)://([^/?]*)/?([^?]-)/?%s*%f[?%z]%??(.-)%s*$"
-  if not scheme or path:find "@" then
+  local scheme, authority, path, slash, query =
+    text:match "^%s*([%w+]+)://([^/?]*)/?([^?]-)(/?)%s*%f[?%z]%??(.-)%s*$"
+  -- A key may hold an @. In any other path it ends a password that has a slash in it.
+  local is_key = scheme and scheme:lower() == "s3" and not authority:find ":"
+  if not scheme or (path:find "@" and not is_key) then
     script.fail("%s: the address cannot be read; in a password, write / as %%2F", owner)
   end
   local credentials, hosts = authority:match "^(.*)@(.*)$"
-  local parsed = { scheme = scheme:lower(), path = unescape(path), query = {} }
+  local parsed =
+    { scheme = scheme:lower(), path = unescape(path), is_folder = slash == "/", query = {} }
   parsed.hosts = parse_hosts(owner, hosts or authority)
   parsed.label = ("%s://%s%s"):format(
     parsed.scheme,

@@ -2,6 +2,7 @@
 local Writer = require "luastream.engine.writer"
 local core = require "luastream.core"
 local ffi = require "ffi"
+local file_formats = require "luastream.connectors.file_formats"
 local files = require "luastream.connectors.files"
 local log = require "luastream.library.log"
 local schema = require "luastream.schema"
@@ -11,9 +12,6 @@ local tally = require "luastream.engine.tally"
 local C = core.C
 
 local STDOUT, STDERR, EPIPE = 1, 2, 32
-local COMPRESSIONS = { gz = C.LS_GZIP, zst = C.LS_ZSTD }
-local NOT_WRITTEN =
-  { zip = true, tar = true, tgz = true, xz = true, bz2 = true, lz4 = true, xlsx = true }
 
 --- Nodes that write to one file share one of these.
 ---@class luastream.Destination
@@ -28,24 +26,12 @@ local NOT_WRITTEN =
 ---@field writer luastream.Writer?
 
 local file_sink = {
-  options = {
-    schema.choice("format", {
-      values = { "json", "csv", "text", "bytes" },
-      doc = "by default CSV for `.csv` and `.tsv`; else a string that a step made is written as it is, and anything else as JSON",
-    }),
+  options = schema.join(file_formats.options, {
     schema.boolean("append", {
       default = false,
       doc = "add to the file, syncing before a message counts as done, instead of replacing it at the end; always so for a source that is endless or has a `group`",
     }),
-    schema.names(
-      "columns",
-      { doc = "the fields that become CSV columns; by default those of the first message" }
-    ),
-    schema.character(
-      "separator",
-      { doc = "between CSV cells; by default a comma, or a tab for `.tsv`" }
-    ),
-  },
+  }),
 }
 
 ---@param owner string
@@ -53,21 +39,8 @@ local file_sink = {
 ---@param options table
 ---@return luastream.Endpoint
 function file_sink.declare(owner, address, options)
-  local content, compression = files.extensions(address)
-  if options.takes_letters then
-    options.append, options.format = true, "lines"
-  end
-  if NOT_WRITTEN[content] and options.format ~= "bytes" then
-    script.fail("%s: .%s files are not written; .gz and .zst compress", owner, content)
-  end
-  local has_cells = content == "csv" or content == "tsv" or options.columns
-  options.format = options.format or has_cells and "csv" or "lines"
-  if options.format == "csv" then
-    options.separator = options.separator or content == "tsv" and "\t" or ","
-  elseif options.columns or options.separator then
-    script.fail('%s: columns and separator need format = "csv"', owner)
-  end
-  options.compression = COMPRESSIONS[compression] or C.LS_PLAIN
+  options.append = options.append or options.takes_letters
+  file_formats.choose(owner, address, options)
   return {
     connector = file_sink,
     address = address,
@@ -253,9 +226,7 @@ function file_sink.open(endpoint, job)
   if partial then C.ls_port_send(core.context.parent, C.LS_PARTIAL, 0, C.strdup(partial)) end
   tally.add("terminals", C.isatty(how.descriptor))
 
-  local formatter = options.format == "lines" and {}
-    or require("luastream.connectors.write_formats")[options.format](options)
-  local writer = Writer.new(formatter, function(errno)
+  local writer = Writer.new(file_formats.formatter(options), function(errno)
     job:lose(destination.writer)
     local reader_left = errno == EPIPE and destination.descriptor == STDOUT
     if reader_left and not destination.must_arrive then return end

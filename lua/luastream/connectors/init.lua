@@ -17,6 +17,7 @@ local script = require "luastream.script"
 ---@field endless boolean? it waits for more
 ---@field is_raw boolean? its records need not be parsed until a step reads them
 ---@field on_commit fun(count: integer)? told how many of a list's or function's messages are done
+---@field peeks boolean? it is only looked at, so it must consume nothing
 ---@field is_queue boolean? a retry's
 ---@field peeks boolean? it must commit, delete and hold back nothing
 --- A sink:
@@ -37,11 +38,14 @@ local script = require "luastream.script"
 ---@field stop fun() asks for its end; safe to repeat
 ---@field free fun()? after its end, once all its batches have their verdicts
 ---@field catch_up fun()? asks for LS_CAUGHT_UP
+---@field release fun()? after LS_CLOSED, frees its thread early, if no other has had its batches
 ---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
 
 --- By scheme, how the names of its modules begin.
-local SCHEMES =
-  { source = { kafka = "kafka" }, sink = { kafka = "kafka", http = "http", https = "http" } }
+local SCHEMES = {
+  source = { kafka = "kafka", s3 = "s3" },
+  sink = { kafka = "kafka", s3 = "s3", http = "http", https = "http" },
+}
 
 local connectors = {}
 

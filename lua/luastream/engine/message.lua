@@ -42,6 +42,8 @@ local C = core.C
 
 ---@class luastream.Position
 ---@field path string?
+---@field bucket string?
+---@field object string?
 ---@field entry string?
 ---@field line integer?
 ---@field topic string?
@@ -56,13 +58,24 @@ function message.run(cursor)
   return { cursor = cursor, step = 0, rejected = false, changes = false, notes = {} }
 end
 
+--- The bucket and the key, if a path is that of an object.
+---@param path string?
+---@return string? bucket
+---@return string? key
+function message.object_of(path)
+  if path and path:sub(1, 5) == "s3://" then return path:match "^s3://([^/]*)/(.*)$" end
+end
+
 ---@param record luastream.Record
 ---@return luastream.Position
 function message.position(record)
   local envelope = record.envelope
-  local topic = core.text(envelope.topic)
+  local topic, path = core.text(envelope.topic), core.text(envelope.path)
+  local bucket, object = message.object_of(path)
   return {
-    path = core.text(envelope.path),
+    path = path,
+    bucket = bucket,
+    object = object,
     entry = core.text(envelope.entry),
     line = record.line > 0 and record.line or nil,
     topic = topic,

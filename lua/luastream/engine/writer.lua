@@ -21,6 +21,7 @@ local PATIENCE_SECONDS = 0.05
 ---@field handle any `ls_sink *`
 ---@field health luastream.Health?
 ---@field refuses_late boolean? its server may refuse what has passed the screen
+---@field keeps_no_batches boolean? it copies them, so a flush would free nothing
 ---@field conclude fun(complete: boolean)? its last step, after `close`
 ---@field follows luastream.Writer? it writes to the same place, and must close first
 ---@field has_stopped boolean? it delivers nothing more
@@ -109,6 +110,7 @@ function Writer:write(batch, counted_as)
   end
   self:write_header()
   self.is_behind = not C.ls_sink_write(self.handle, batch, tally.counter(counted_as), batch.count)
+  if self.keeps_no_batches then return self.is_behind and self.changed:wait() or nil end
   if C.ls_job_is_over_budget(core.context.job) then self:flush() end
   if self.is_behind then self.changed:wait(PATIENCE_SECONDS) end
   if not self.is_behind then return end

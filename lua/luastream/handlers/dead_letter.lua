@@ -48,8 +48,10 @@ end
 ---@type luastream.Step
 return {
   name = "dead_letter",
-  doc = "Writes a failed message to a file, a topic or a URL. It counts as done once that is synced or confirmed.",
-  arguments = { schema.text("address", { doc = 'a path, `"-"`, a `kafka://` address, or a URL' }) },
+  doc = "Writes a failed message to a file, a topic, a bucket or a URL. It counts as done once that is synced or confirmed.",
+  arguments = {
+    schema.text("address", { doc = 'a path, `"-"`, a `kafka://` or `s3://` address, or a URL' }),
+  },
   options = options,
   handler = true,
   parse = function(address, given)

@@ -64,8 +64,13 @@ end
 ---@param origin luastream.Record
 local function put_source(cursor, origin)
   local path, entry = origin.envelope.path, origin.envelope.entry
+  local bucket, object = message.object_of(core.text(path))
   put_json(cursor, '"source":{')
   if path.data ~= nil then put_bytes(cursor, '"path":', path.data, path.length) end
+  if bucket and object then
+    put_bytes(cursor, '"bucket":', bucket, #bucket)
+    put_bytes(cursor, '"object":', object, #object)
+  end
   if entry.data ~= nil then put_bytes(cursor, '"entry":', entry.data, entry.length) end
   if origin.envelope.topic.data ~= nil then
     put_bytes(cursor, '"topic":', origin.envelope.topic.data, origin.envelope.topic.length)

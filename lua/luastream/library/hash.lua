@@ -19,11 +19,12 @@ end
 ---@param value any
 ---@return string
 local function bytes_of(value)
+  if getmetatable(value) == "buffer" then return value end
   return type(value) ~= "table" and key.text(value)
     or error("ls.hash: expected text or a number", 0)
 end
 
----@param text string|number
+---@param text string|number|string.buffer
 ---@return string
 function hash.sha256(text)
   text = bytes_of(text)

@@ -38,11 +38,7 @@ local ANY_CASE =
 
 function Reply:__index(name)
   if name ~= "headers" then return rawget(Reply, name) end
-  local headers = {}
-  for field, value in self.exchange.head:gmatch "\n([^:\r\n]+):[ \t]*([^\r\n]-)[ \t]*%f[\r\n]" do
-    field = field:lower()
-    headers[field] = headers[field] and headers[field] .. ", " .. value or value
-  end
+  local headers = client.headers(self.exchange)
   self.headers = setmetatable(headers, ANY_CASE)
   return headers
 end

@@ -20,7 +20,10 @@ return {
   name = "to",
   doc = "Ends the pipeline at a sink. Its options depend on the address.",
   arguments = {
-    schema.text("address", { doc = 'a path, `"-"` for stdout, a `kafka://` address, or a URL' }),
+    schema.text(
+      "address",
+      { doc = 'a path, `"-"` for stdout, a `kafka://` or `s3://` address, or a URL' }
+    ),
   },
   options = {},
   ends = true,

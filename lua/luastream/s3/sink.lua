@@ -1,0 +1,164 @@
+--- The agent of an S3 sink: packs messages into objects, and sends one part while it fills the next.
+local Backlog = require "luastream.s3.backlog"
+local C = require("luastream.core").C
+local Errand = require "luastream.aws.errand"
+local S3 = require "luastream.aws.s3"
+local Session = require "luastream.aws.session"
+local Upload = require "luastream.s3.upload"
+local agent = require "luastream.connectors.agent"
+local buffer = require "string.buffer"
+local ffi = require "ffi"
+local scheduler = require "luastream.engine.scheduler"
+
+local ABORT_SECONDS = 3
+
+---@class luastream.S3SinkTask
+---@field content_type string
+---@field options table the script's, with its `bucket`, and the `stem` and `extension` of keys
+
+---@class luastream.S3Sink
+---@field task luastream.S3SinkTask
+---@field s3 luastream.S3? nil once nothing more can be stored
+---@field compressor any
+---@field newline string
+---@field header string? the first line of each object
+---@field text string.buffer on its way into `open`
+---@field open luastream.Upload?
+---@field parts luastream.Backlog
+local Sink = {}
+Sink.__index = Sink
+
+-- Sending -----------------------------------------------------------------------------------------
+
+--- An object of one part takes one call.
+---@param upload luastream.Upload
+---@param body string.buffer
+---@param is_last boolean
+---@return boolean
+function Sink:send(upload, body, is_last)
+  local s3, object, content_type = self.s3, upload.object, self.task.content_type
+  if not s3 then return false end
+  if is_last and not upload.id then return s3:put(object, content_type, body) end
+  upload.id = upload.id or s3:begin_upload(object, content_type)
+  local etag = upload.id and s3:put_part(object, upload.id, #upload.etags + 1, body)
+  upload.etags[#upload.etags + 1] = etag
+  if etag and (not is_last or s3:complete_upload(object, upload.id, upload.etags)) then
+    return true
+  end
+  if upload.id then
+    s3.errand:cancel_after(ABORT_SECONDS)
+    s3:abort_upload(object, upload.id)
+  end
+  return false
+end
+
+---@param part { upload: luastream.Upload, body: string.buffer, is_last: boolean }
+function Sink:store(part)
+  if not self:send(part.upload, part.body, part.is_last) then self.s3 = nil end
+  part.body:free()
+  if part.is_last then part.upload:conclude(self.s3 ~= nil) end
+end
+
+--- Waits until the part before has gone.
+---@param body string.buffer
+---@param is_last boolean
+function Sink:hand_on(body, is_last)
+  self.parts:await(0)
+  self.parts:add { upload = self.open, body = body, is_last = is_last }
+end
+
+-- Packing -----------------------------------------------------------------------------------------
+
+---@param is_last boolean
+function Sink:pack_text(is_last)
+  local data, length = self.text:ref()
+  if self.compressor then
+    local packed = C.ls_compress(self.compressor, data, length, is_last)
+    data, length = packed.data, packed.length
+  end
+  self.open:put(data, length, function(part) self:hand_on(part, false) end)
+  self.text:reset()
+end
+
+function Sink:roll()
+  if not self.open then return end
+  self:pack_text(true)
+  self:hand_on(self.open.part, true)
+  self.open = nil
+end
+
+--- Adds the records from `first` on that fit, and returns where the rest begin.
+---@param batch luastream.Batch
+---@param first integer
+---@return integer
+function Sink:fill(batch, first)
+  local open, limits, text, newline =
+    assert(self.open), self.task.options.batch, self.text, self.newline
+  local stop = math.min(batch.count, first + (limits.count or math.huge) - open.count)
+  for i = first, stop - 1 do
+    local record = batch.records + i
+    local bytes = open.bytes + record.length + #newline
+    if bytes > limits.bytes and open.count > 0 then return i end
+    text:putcdata(record.data, record.length):put(newline)
+    open.count, open.bytes = open.count + 1, bytes
+  end
+  return stop
+end
+
+---@param parcel any an `ls_parcel *`
+function Sink:write(parcel)
+  local batch, first = parcel.batch, 0
+  if parcel.messages == 0 then
+    self.header, first =
+      ffi.string(batch.records[0].data, batch.records[0].length) .. "\n", batch.count
+  end
+  while first < batch.count and self.s3 do
+    if not self.open then
+      self.open = Upload.new(self.task.options)
+      self.text:put(self.header or "")
+      self.open.bytes = #self.text
+    end
+    local stop = self:fill(batch, first)
+    if stop > first then self.open:hold(parcel, stop - first) end
+    self:pack_text(false)
+    if stop < batch.count or self.open.count == self.task.options.batch.count then self:roll() end
+    first = stop
+  end
+  C.ls_parcel_done(parcel, first == batch.count)
+end
+
+--- Takes the inbox's events in order, until the sink is closed.
+function Sink:run()
+  local events, arrived = scheduler.queue(), scheduler.condition()
+  scheduler.listen(function(event)
+    events:push { kind = event.kind, pointer = event.pointer }
+    arrived:notify()
+  end, 0)
+  repeat
+    local left = self.open and self.open.opened_at + self.task.options.batch.period - C.ls_clock()
+    local event = events:length() > 0 and (left or 1) > 0 and events:pop() or nil
+    if event and event.kind == C.LS_BATCH then
+      self:write(ffi.cast("ls_parcel *", event.pointer))
+      scheduler.pause() -- for the part that is being sent
+    elseif event or (left and left <= 0) then
+      self:roll()
+    else
+      arrived:wait(left)
+    end
+  until event and event.kind == C.LS_DRAIN
+  self.parts:await(0)
+end
+
+return agent.main(function(task)
+  local session, compression = Session.new(task.options), task.options.compression
+  local self = setmetatable({
+    task = task,
+    s3 = session and S3.new(session, Errand.new()),
+    compressor = compression ~= C.LS_PLAIN
+      and ffi.gc(C.ls_compressor_new(compression), C.ls_compressor_free),
+    newline = task.options.format == "bytes" and "" or "\n",
+    text = buffer.new(),
+  }, Sink)
+  self.parts = Backlog.new(1, 1, function(parts) self:store(parts[1]) end)
+  self:run()
+end)
