@@ -125,7 +125,7 @@ bool ls_job_activity(ls_job *job, uint32_t n, ls_activity *into);
 uint32_t ls_job_unsettled(ls_job *job);
 /* Frees the sources and sinks, which must all have ended or closed. */
 void ls_job_free_connectors(ls_job *job);
-/* The same for one sink or Kafka consumer. */
+/* The same for one sink, agent or Kafka consumer. */
 void ls_job_free_connector(ls_job *job, void *connector);
 /* And for the sources that send to `port`, whose lanes must be idle. */
 void ls_job_free_sources(ls_job *job, const ls_port *port);
@@ -507,11 +507,8 @@ ls_batch *ls_kafka_screen(ls_batch *batch, uint32_t most_bytes);
 typedef struct ls_agent ls_agent;
 ls_agent *ls_agent_start(ls_job *job, const ls_port *port, const char *module, const char *argument,
                          uint32_t length);
-/* To its inbox. For the thread that started it. */
-void ls_agent_send(ls_agent *agent, int kind, void *pointer);
-/* After LS_CLOSED, frees its thread and connections ahead of the job. No other thread may have had
- * its batches. */
-void ls_agent_release(ls_agent *agent);
+/* Sends LS_DRAIN to its inbox. */
+void ls_agent_stop(ls_agent *agent);
 
 /* A batch that was written to an agent's sink. The agent adds `messages` to `delivered` itself. */
 typedef struct {
@@ -522,8 +519,10 @@ typedef struct {
   void *delivery;
 } ls_parcel;
 
-/* The agent's inbox gets LS_BATCH with a parcel, LS_STALLED for a flush, and LS_DRAIN to close. */
-ls_sink *ls_agent_sink(ls_agent *agent);
+/* An agent as a sink. Its inbox gets LS_BATCH with a parcel, LS_STALLED for a flush, LS_REVOKED to
+ * give up, and LS_DRAIN to close. */
+ls_sink *ls_agent_sink(ls_job *job, const ls_port *port, const char *module, const char *argument,
+                       uint32_t length);
 /* Frees a parcel, and settles or abandons its batch. */
 void ls_parcel_done(ls_parcel *parcel, bool is_taken);
 

@@ -32,8 +32,9 @@ local function prepared(box, text)
     )
     return (text:gsub('ls.env%("HTTP_URL"%)', ("%q"):format(server.url)))
   end
-  if not text:find "KAFKA_" and not text:find "REDIS_" then return text end
-  servers.start "kafka redis"
+  local needs_kafka, needs_aws = text:find "KAFKA_" or text:find "REDIS_", text:find "s3://demo"
+  if not needs_kafka and not needs_aws then return text end
+  servers.start(needs_aws and "aws" or "kafka redis")
   return (text:gsub("demo", servers.unique "demo"))
 end
 

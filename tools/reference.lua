@@ -56,20 +56,23 @@ size is bytes or text (`"64MiB"`, `"1GB"`). A key is a dotted path (`"user.id"`,
 
 ### `ls.from(address, options)`
 
-The address is `"-"` for stdin, a path, a glob, `kafka://HOST:PORT/TOPIC`, a Lua list, or a function
-that is called until it returns nil. Lists and functions take no options. `ls.read` takes the same
-arguments.]]
+The address is `"-"` for stdin, a path, a glob, `kafka://HOST:PORT/TOPIC`, `s3://BUCKET/PREFIX`, a Lua
+list, or a function that is called until it returns nil. Lists and functions take no options. `ls.read`
+takes the same arguments.]]
 add_table("File option", require("luastream.connectors.file_source").options)
 add_table("Kafka option", require("luastream.connectors.kafka_source").options)
+add_table("S3 option", require("luastream.connectors.s3_source").options)
 add("\n### `ls.merge(stream, ...)`\n\n%s", require("luastream.steps.merge").doc)
 add "\n## Steps"
 add_steps(steps.transforms)
 add_table("File option", require("luastream.connectors.file_sink").options)
 add_table("Kafka option", require("luastream.connectors.kafka_sink").options)
+add_table("S3 option", require("luastream.connectors.s3_sink").options)
 add_table("HTTP option", require("luastream.connectors.http_sink").options)
 add "\n## Handlers"
 add_steps(steps.handlers)
 add_table("Kafka option", require("luastream.connectors.kafka_sink").letter_options)
+add_table("S3 option", require("luastream.connectors.s3_sink").letter_options)
 add "\n## Settings\n\n### `ls.configure(options)`"
 add_table("Option", require("luastream.settings").fields)
 add "\n### `ls.cache(address, options)`"

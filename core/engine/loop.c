@@ -1,7 +1,9 @@
 #include "engine/loop.h"
 
 #include <math.h>
+#include <sched.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -24,6 +26,7 @@ struct ls_loop {
   uv_timer_t timeout;
   uv_signal_t signals[3];
   uv_mutex_t mutex;
+  atomic_uint waking;  /* senders whose event may be taken already, though they are not done */
   event_list arriving; /* under the mutex */
   event_list arrived;  /* the loop's own */
   size_t next;
@@ -57,8 +60,11 @@ void ls_port_send(const ls_port *port, int kind, int value, void *pointer) {
   list->events = ls_make_room(list->events, &list->capacity, list->count + 1, sizeof event);
   list->events[list->count++] = event;
   bool is_first = list->count == 1;
+  if (is_first) atomic_fetch_add(&loop->waking, 1);
   uv_mutex_unlock(&loop->mutex);
-  if (is_first) uv_async_send(&loop->wake);
+  if (!is_first) return;
+  uv_async_send(&loop->wake);
+  atomic_fetch_sub(&loop->waking, 1);
 }
 
 void ls_notify(const ls_port *port, ls_notice notice, const char *format, ...) {
@@ -112,6 +118,7 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 void ls_loop_free(ls_loop *loop) {
+  while (atomic_load(&loop->waking) > 0) sched_yield();
   uv_walk(&loop->uv, close_handle, NULL);
   uv_run(&loop->uv, UV_RUN_DEFAULT);
   uv_loop_close(&loop->uv);

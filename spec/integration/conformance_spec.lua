@@ -172,6 +172,8 @@ describe("conformance #integration:", function()
     local source, sink = pairing.source, pairing.sink
 
     describe(pairing.name, function()
+      if not servers.can_start(pairing.server) then return pending("needs " .. pairing.server) end
+
       for threads = 1, 2 do
         it("carries each message once, intact and in order, with --threads " .. threads, function()
           local trial = Trial.new(box, source, sink):start("--threads " .. threads):finish()
@@ -209,7 +211,10 @@ describe("conformance #integration:", function()
         if sink.replaces then return assert.same({}, trial.output.lines()) end
         trial:assert_exactly_once(trial:seen())
         if not source.replays then assert.equal(trial.input.taken(), #trial.output.lines()) end
-        if source.remembers then trial:start():finish():assert_exactly_once() end
+        if not source.remembers then return end
+        trial:start():finish()
+        if source.repeats then return trial:assert_at_least_once() end
+        trial:assert_exactly_once()
       end)
 
       if pairing.resumable then
@@ -231,7 +236,7 @@ describe("conformance #integration:", function()
   it("each connector with a server waits out its crash, says so once, and loses nothing", function()
     local trials, names = {}, {}
     for _, pairing in ipairs(pairings) do
-      if pairing.server or pairing.crashes then
+      if (pairing.server or pairing.crashes) and servers.can_start(pairing.server) then
         trials[pairing.name] = Trial.new(box, pairing.source, pairing.sink, LARGE):run_to_gate()
         names[#names + 1] = pairing.server
       end

@@ -1,5 +1,6 @@
 --- The sources and sinks that spec/integration/conformance_spec.lua runs. A new connector adds one
 --- fixture here, and gets every scenario that its abilities allow.
+local aws = require "aws"
 local kafka = require "kafka"
 local serve = require "http"
 local servers = require "servers"
@@ -18,6 +19,7 @@ local servers = require "servers"
 ---@field server string? for tools/services
 ---@field replays boolean? a new run gets what was not delivered
 ---@field remembers boolean? a new run does not get what was acknowledged
+---@field repeats boolean? but it gets all of an object that a drain left unfinished
 
 ---@class spec.Input
 ---@field code string the arguments of `ls.from`
@@ -63,6 +65,16 @@ local function file_output(box, options)
     code = quoted(path) .. ", " .. options,
     lines = function() return box.split(box:read(path) or "") end,
   }
+end
+
+--- A bucket in MinIO, with an object for each lane.
+local function bucket_of(box, messages)
+  local bucket, keys = aws.bucket(box, "minio"), {}
+  for lane = 0, messages.lanes - 1 do
+    keys[lane + 1] = bucket.name .. "." .. lane
+    write_lane(box, keys[lane + 1], messages, lane)
+  end
+  return bucket:upload(keys), keys
 end
 
 ---@type spec.SourceFixture[]
@@ -145,6 +157,29 @@ local sources = {
       }
     end,
   },
+  {
+    name = "S3",
+    lanes = 50,
+    server = "minio",
+    replays = true,
+    open = function(box, messages) return { code = quoted(bucket_of(box, messages):address()) } end,
+  },
+  {
+    name = "S3 through SQS",
+    lanes = 50,
+    server = "minio",
+    replays = true,
+    remembers = true,
+    repeats = true,
+    open = function(box, messages)
+      local bucket, keys = bucket_of(box, messages)
+      local queue = aws.queue(box):announce(bucket, keys)
+      return {
+        code = quoted(bucket:address("", "visibility=2&sqs=" .. queue.url)),
+        acknowledged = function() return #keys - queue:size() end,
+      }
+    end,
+  },
 }
 
 ---@type spec.SinkFixture[]
@@ -212,6 +247,20 @@ local sinks = {
         stall = function() server.process:signal "STOP" end,
         resume = function() server.process:signal "CONT" end,
         own_server = server,
+      }
+    end,
+  },
+  {
+    name = "S3",
+    server = "minio",
+    stalls = true,
+    open = function(box)
+      local bucket = aws.bucket(box, "minio")
+      return {
+        code = quoted(bucket:address("", "batch.count=200")),
+        lines = function() return box.split(bucket:contents "zcat") end,
+        stall = function() servers.freeze "minio" end,
+        resume = function() servers.thaw "minio" end,
       }
     end,
   },

@@ -12,9 +12,16 @@ function servers.start(names)
   local exports = pipe:read "*a"
   pipe:close()
   assert(exports:find "SERVICES_PASSWORD", "the servers did not start")
-  for name, value in exports:gmatch "([%u_]+)=(%S+)" do
+  for name, value in exports:gmatch "([%u%d_]+)=(%S+)" do
     ffi.C.setenv(name, value, 1)
   end
+end
+
+--- MinIO is installed through micromamba. Without either, its specs are pending.
+function servers.can_start(name)
+  return name ~= "minio"
+    or os.execute "{ command -v minio || command -v micromamba || test -x build/minio/bin/minio; } >/dev/null"
+      == 0
 end
 
 function servers.crash(names) assert(os.execute("tools/services crash " .. names) == 0) end

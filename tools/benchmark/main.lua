@@ -10,6 +10,7 @@ local FAMILIES = {
   require "workloads.kafka",
   require "workloads.join",
   require "workloads.http",
+  require "workloads.s3",
 }
 
 local workloads, all = {}, {}

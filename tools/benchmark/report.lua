@@ -12,6 +12,8 @@ end
 
 local function seconds(amount) return ("%.3f s"):format(amount) end
 
+local function per_second(amount) return ("%.0f/s"):format(amount) end
+
 local function verdict(met) return met and "met" or "MISSED" end
 
 function report.heading()
@@ -53,15 +55,30 @@ end
 
 --- A rate as a share of the most that is possible.
 function report.share(name, own, against, most, target)
-  local function show(amount) return ("%.0f/s"):format(amount) end
   print_row(
     name,
-    show(own),
+    per_second(own),
     against,
-    show(most),
+    per_second(most),
     ("%.0f%%"):format(own / most * 100),
     target .. "%",
     verdict(own / most * 100 >= target),
+    "",
+    "",
+    ""
+  )
+end
+
+--- A rate that has no target, beside another's.
+function report.rate(name, own, against, other)
+  print_row(
+    name,
+    per_second(own),
+    against,
+    per_second(other),
+    ("%.2fx"):format(own / other),
+    "",
+    "",
     "",
     "",
     ""

@@ -2,7 +2,8 @@
 -- usage: luajit http.lua HANDLER.lua [PORT]
 -- The handler's file returns function(request). That gets { method, target, path, headers, body,
 -- connection, in_flight } and returns { status, headers, body, delay }, where a table is sent as
--- JSON; or { fault = "reset" | "silence" | "endless" }.
+-- JSON, and `cut_after` ends the connection after so many bytes of the body; or
+-- { fault = "reset" | "silence" | "endless" }.
 local cjson = require "cjson"
 local ffi = require "ffi"
 
@@ -69,8 +70,9 @@ local function answer(connection, reply)
       head
         .. (reply.headers and table.concat(reply.headers, "\r\n") .. "\r\n" or "")
         .. "\r\n"
-        .. body
+        .. body:sub(1, reply.cut_after or -1)
     )
+    connection.closed = connection.closed or reply.cut_after
   end
 end
 

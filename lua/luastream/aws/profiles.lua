@@ -25,7 +25,7 @@ end
 local function load(found, variable, name)
   local home = profiles.env "HOME" or ""
   local path = (profiles.env(variable) or "~/.aws/" .. name):gsub("^~", function() return home end)
-  local section, nested_below = {}, math.huge
+  local section, nested_below = nil, math.huge
   for indent, line in (profiles.read_file(path) or ""):gmatch "([ \t]*)([^\r\n]*%S)" do
     local title = line:match "^%[%s*(.-)%s*%]" or line:match "^\239\187\191%[%s*(.-)%s*%]"
     local setting, value = line:match "^([%w_]+)%s*=%s*(.*)$"
@@ -33,7 +33,7 @@ local function load(found, variable, name)
       title = title:match '^profile%s+"?(.-)"?$' or title
       found[title], nested_below = found[title] or {}, math.huge
       section = found[title]
-    elseif setting and #indent <= nested_below then
+    elseif section and setting and #indent <= nested_below then
       section[setting:lower()] = value ~= "" and value or nil
       nested_below = value == "" and #indent or math.huge
     end

@@ -225,15 +225,12 @@ end
 ---@param object luastream.S3Object
 ---@param upload string
 function S3:abort_upload(object, upload)
-  self:call(
-    object,
-    {
-      action = "s3:AbortMultipartUpload",
-      method = "DELETE",
-      query = { uploadId = upload },
-      accepts = DROPPED,
-    }
-  )
+  self:call(object, {
+    action = "s3:AbortMultipartUpload",
+    method = "DELETE",
+    query = { uploadId = upload },
+    accepts = DROPPED,
+  })
 end
 
 return S3

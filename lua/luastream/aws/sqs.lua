@@ -119,18 +119,22 @@ function Sqs:delete(messages, errand)
   return self:call_for_each("DeleteMessageBatch", messages, nil, errand)
 end
 
---- About how many messages are hidden. 0 if we may not ask.
+--- About how many messages there are, hidden or not. 0 if we may not ask.
 ---@param errand luastream.Errand
 ---@return number
-function Sqs:count_hidden(errand)
-  local name, denials = "ApproximateNumberOfMessagesNotVisible", { [400] = true, [403] = true }
+function Sqs:count(errand)
+  local names, count = { "ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible" }, 0
+  local denials = { [400] = true, [403] = true }
   local answer = self:call(
     "GetQueueAttributes",
-    { AttributeNames = { name } },
+    { AttributeNames = names },
     errand,
     { accepts = denials }
   )
-  return answer and tonumber(list_of(answer.Attributes)[name]) or 0
+  for _, name in ipairs(names) do
+    count = count + (answer and tonumber(list_of(answer.Attributes)[name]) or 0)
+  end
+  return count
 end
 
 return Sqs

@@ -10,13 +10,14 @@ local C, context = core.C, core.context
 local agent = {}
 
 --- Starts one, whose events go to `port`.
+---@param start function `ls_agent_start` or `ls_agent_sink`, whose result this returns
 ---@param module string returns what `agent.main` makes
 ---@param port luastream.Port
 ---@param task table plain data
----@return any agent an `ls_agent *`
-function agent.start(module, port, task)
+---@return any
+function agent.start(start, module, port, task)
   local argument = buffer.encode(task)
-  return C.ls_agent_start(context.job, port, module, argument, #argument)
+  return start(context.job, port, module, argument, #argument)
 end
 
 --- An agent's life. LS_CLOSED follows when `run` has returned.

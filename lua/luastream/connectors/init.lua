@@ -38,7 +38,6 @@ local script = require "luastream.script"
 ---@field stop fun() asks for its end; safe to repeat
 ---@field free fun()? after its end, once all its batches have their verdicts
 ---@field catch_up fun()? asks for LS_CAUGHT_UP
----@field release fun()? after LS_CLOSED, frees its thread early, if no other has had its batches
 ---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
 
 --- By scheme, how the names of its modules begin.

@@ -110,12 +110,12 @@ function s3_sink.open(endpoint, job)
     job:fail(report)
     job:lose(writer)
   end)
-  writer.handle = C.ls_agent_sink(agent.start("luastream.s3.sink", writer.port, {
+  writer.handle = agent.start(C.ls_agent_sink, "luastream.s3.sink", writer.port, {
     options = plain,
     content_type = CONTENT_TYPES[options.compression]
       or CONTENT_TYPES[options.format]
       or "application/x-ndjson",
-  }))
+  })
   return writer
 end
 

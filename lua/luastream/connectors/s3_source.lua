@@ -1,7 +1,7 @@
 --- A bucket as a source: the objects under a prefix, or those that an SQS queue announces.
-local C = require("luastream.core").C
 local Health = require "luastream.connectors.health"
 local agent = require "luastream.connectors.agent"
+local core = require "luastream.core"
 local ffi = require "ffi"
 local formats = require "luastream.connectors.read_formats"
 local s3 = require "luastream.connectors.s3"
@@ -9,6 +9,8 @@ local schema = require "luastream.schema"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
+
+local C = core.C
 
 local CONCURRENCY = 8
 
@@ -71,13 +73,20 @@ function s3_source.declare(owner, address, options)
   }
 end
 
+--- Notes its prefix as an input.
+---@param endpoint luastream.Endpoint
+---@param claims { inputs: table<string, string> }
+function s3_source.claim(endpoint, claims)
+  claims.inputs[s3.claim(endpoint, endpoint.options.prefix)] = endpoint.label
+end
+
 ---@param endpoint luastream.Endpoint
 ---@param claims { inputs: table<string, string> }
 function s3_source.check(endpoint, _, claims)
   local options = endpoint.options
   endpoint.endless = options.sqs ~= nil and not (options.until_end or settings.until_end)
   endpoint.remembers = options.sqs ~= nil or options.delete
-  claims.inputs[s3.claim(endpoint, options.prefix)] = endpoint.label
+  s3_source.claim(endpoint, claims)
 end
 
 ---@param endpoint luastream.Endpoint
@@ -88,7 +97,7 @@ end
 function s3_source.start(endpoint, id, port, on_hopeless)
   local options, read_options = endpoint.options, formats.to_c(endpoint.options)
   tally.add("bytes_total", math.huge)
-  local handle = agent.start("luastream.s3.source", port, {
+  local handle = agent.start(C.ls_agent_start, "luastream.s3.source", port, {
     options = options,
     read_options = ffi.string(read_options, ffi.sizeof(read_options)),
     lane = id,
@@ -97,8 +106,11 @@ function s3_source.start(endpoint, id, port, on_hopeless)
     peeks = endpoint.peeks,
   })
   return {
-    stop = function() C.ls_agent_send(handle, C.LS_DRAIN, nil) end,
-    release = function() C.ls_agent_release(handle) end,
+    stop = function() C.ls_agent_stop(handle) end,
+    free = function()
+      C.ls_job_free_connector(core.context.job, handle)
+      C.ls_job_free_sources(core.context.job, port)
+    end,
     health = Health.new(endpoint.label, on_hopeless),
   }
 end

@@ -76,7 +76,8 @@ end
 ---@return boolean
 local function can_go_back(job, nodes)
   for _, node in ipairs(job.awaits_edits and {} or nodes) do
-    if node.follows_batch then return false end
+    local writer = job.writers[node]
+    if node.follows_batch or (writer and writer.keeps_no_batches) then return false end
   end
   for _, feed in pairs(job.feeds) do
     if feed.is_dropped then return false end

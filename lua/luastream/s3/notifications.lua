@@ -143,7 +143,7 @@ function Notifications:run()
     end
     if not self.task.endless and not messages[1] then
       local held = self.leases.count
-      if self.task.peeks or self.queue:count_hidden(self.polling) <= held then return end
+      if self.task.peeks or self.queue:count(self.polling) <= held then return end
     end
   end
 end

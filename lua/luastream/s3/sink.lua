@@ -46,17 +46,19 @@ function Sink:send(upload, body, is_last)
     return true
   end
   if upload.id then
-    s3.errand:cancel_after(ABORT_SECONDS)
-    s3:abort_upload(object, upload.id)
+    local errand = Errand.new()
+    errand:cancel_after(ABORT_SECONDS)
+    S3.new(s3.session, errand):abort_upload(object, upload.id)
   end
   return false
 end
 
 ---@param part { upload: luastream.Upload, body: string.buffer, is_last: boolean }
 function Sink:store(part)
-  if not self:send(part.upload, part.body, part.is_last) then self.s3 = nil end
+  local is_sent = self:send(part.upload, part.body, part.is_last)
+  if not is_sent then self.s3 = nil end
   part.body:free()
-  if part.is_last then part.upload:conclude(self.s3 ~= nil) end
+  if part.is_last then part.upload:conclude(is_sent) end
 end
 
 --- Waits until the part before has gone.
@@ -131,6 +133,8 @@ end
 function Sink:run()
   local events, arrived = scheduler.queue(), scheduler.condition()
   scheduler.listen(function(event)
+    if event.kind == C.LS_REVOKED and self.s3 then self.s3.errand:cancel() end
+    if event.kind == C.LS_REVOKED then self.s3 = nil end
     events:push { kind = event.kind, pointer = event.pointer }
     arrived:notify()
   end, 0)

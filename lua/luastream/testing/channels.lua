@@ -17,6 +17,8 @@ local C = core.C
 ---@field key string?
 ---@field headers luastream.Pair[]
 ---@field time number
+---@field object string? its key, in a bucket
+---@field entry string? in an archive
 
 ---@class luastream.Channel
 ---@field name string
@@ -89,7 +91,10 @@ end
 local function batch_of(endpoint, channel, sent, position)
   local batch, format = C.ls_batch_new(core.context.job, 0), endpoint.options.format
   local envelope = C.ls_batch_envelope(batch, nil)
-  message.store(batch, channel.is_topic and envelope.topic or envelope.path, channel.name)
+  local bucket = sent.object and channel.name:match "^s3://[^/]*"
+  local place = bucket and bucket .. "/" .. sent.object or channel.name
+  message.store(batch, channel.is_topic and envelope.topic or envelope.path, place)
+  message.store(batch, envelope.entry, sent.entry)
   message.store(batch, envelope.key, sent.key)
   message.store(batch, envelope.headers, packed_pairs.pack(sent.headers))
   envelope.time, envelope.offset = sent.time, position - 1

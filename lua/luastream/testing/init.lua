@@ -10,6 +10,7 @@ local files = require "luastream.connectors.files"
 local key = require "luastream.key"
 local loader = require "luastream.engine.loader"
 local ls = require "luastream"
+local lua_source = require "luastream.connectors.lua_source"
 local outside = require "luastream.testing.outside"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
@@ -96,7 +97,7 @@ end
 --- Gives a source one record as it is, such as one that is not JSON.
 ---@param name string
 ---@param bytes string? nil for a tombstone
----@param with? { key: any, time: number?, headers: table? } headers by name, or as `msg.headers:list()` gives them
+---@param with? { key: any, time: number?, headers: table?, object: string?, entry: string? } headers by name, or as `msg.headers:list()` gives them
 ---@return luastream.TestRun self
 function Run:send_bytes(name, bytes, with)
   local channel, headers = self.channels:find(name), Headers.new {}
@@ -114,6 +115,8 @@ function Run:send_bytes(name, bytes, with)
     key = key.text(with.key),
     headers = headers.pairs,
     time = with.time or self.now,
+    object = with.object,
+    entry = with.entry,
   })
   return self:advance(0)
 end
@@ -224,11 +227,7 @@ function testing.start(path, given)
   local version = run:within(load_afresh, path, options.arg or {})
   run.job = Job.new()
   for _, node in ipairs(version.nodes) do
-    local is_lua = node.source
-      and (
-        type(node.source.address) == "function"
-        or node.source.replayable and not node.source.topics
-      )
+    local is_lua = node.source and node.source.connector == lua_source
     if node.source and not is_lua then run.channels:replace_source(node.source) end
     if node.sink then run.channels:replace_sink(node.sink) end
   end
