@@ -374,6 +374,7 @@ typedef enum { LS_SPLIT_BY_NAME, LS_SPLIT_NEVER, LS_SPLIT_ALWAYS } ls_split_arra
 
 typedef struct {
   uint32_t max_message;
+  uint32_t batch_bytes; /* for smaller batches than the usual; else 0 */
   uint32_t header_line; /* CSV; 0 finds it */
   uint8_t format;
   uint8_t split_arrays;

@@ -343,6 +343,7 @@ static ls_batch *end_batch(ls_reader *reader) {
 /* Sizes reads so that a batch of tiny lines holds about as many as a batch should. */
 static void adapt_read_size(ls_reader *reader, size_t bytes, double lines) {
   double fitting = (double)bytes / LS_MAX(lines, 1) * LS_BATCH_RECORDS * 3 / 4;
+  if (reader->options.batch_bytes) fitting = LS_MIN(fitting, reader->options.batch_bytes);
   reader->read_size = (size_t)LS_MAX(SMALLEST_READ, LS_MIN(fitting, LS_BATCH_BYTES));
 }
 

@@ -9,7 +9,7 @@ describe("AWS credentials #integration", function()
   local box, store = require "sandbox"(), nil
 
   before_each(function()
-    aws.form(box, "sts", { Action = "GetCallerIdentity" })
+    aws.url "aws"
     store = serve(box, 'return { body = "<ListBucketResult/>" }')
   end)
 
@@ -65,7 +65,7 @@ describe("AWS credentials #integration", function()
 
   it("come from a web identity", function()
     box:write("token", "a.web.token\n")
-    local sts = aws.proxy(box, aws.aws)
+    local sts = aws.proxy(box, aws.url "aws")
     local environment = "AWS_WEB_IDENTITY_TOKEN_FILE=token AWS_ROLE_ARN=%s AWS_ENDPOINT_URL_STS=%s"
     assert.matches("^ASIA%w+ us%-east%-1 %S+$", signer(environment:format(ROLE, sts.url)))
     assert.matches("&WebIdentityToken=a.web.token$", sts:requests()[1].body)

@@ -26,9 +26,9 @@ describe("the S3 sink #integration", function()
 
   it("rolls gzip objects by count, and never takes a name twice", function()
     for _ = 1, 2 do
-      assert.equal(0, copy("{ 1, 2, 3, 4, 5 }", bucket:address("a b", "batch.count=2")).status)
+      assert.equal(0, copy("{ 1, 2, 3, 4, 5 }", bucket:address("a b.com", "batch.count=2")).status)
     end
-    assert.same({ "a b/*.ndjson.gz", 6 }, { shapes()[1], #shapes() })
+    assert.same({ "a b.com/*.ndjson.gz", 6 }, { shapes()[1], #shapes() })
     assert.equal(
       ("1 2\n3 4\n5\n"):rep(2),
       bucket:contents [[each() { for f; do zcat $f | xargs; done; }; each]]

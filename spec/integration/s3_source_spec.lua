@@ -39,13 +39,16 @@ describe("the S3 source #integration", function()
     assert.same({ '"right"', '"right"' }, (box:messages(lenient:address "x/")))
   end)
 
-  it("follows a listing over its pages", function()
+  it("follows a listing over its pages, and has a batch let go of thousands of objects", function()
     local keys = {}
-    for n = 1, 1005 do
+    for n = 1, 4100 do
       keys[n] = ("a+b/%04d"):format(n)
     end
     box:write("doc", "{}")
     assert.same(keys, sorted(keys_read(bucket:upload(keys, "doc"):address())))
+    local script = "ls.from(%q):batch({ count = 1e6 }):map(function(list) return #list end):to '-'"
+    local sizes = box:lines(script:format(bucket:address()))
+    assert.same({ 2, 4100 }, { #sizes, sizes[1] + sizes[2] })
   end)
 
   it("takes a prefix as it is, but a whole key for that object", function()
@@ -132,6 +135,13 @@ describe("the S3 source #integration", function()
       )
     end
   )
+
+  it("does not delete an object of which take has left some", function()
+    bucket:put("a", "1"):put("b", "2 3"):put("c", "4")
+    local address = bucket:address("", "delete=true&concurrency=1")
+    assert.same({ "1", "2" }, box:lines(("ls.from(%q):take(2):to '-'"):format(address)))
+    assert.same({ "b", "c" }, bucket:keys())
+  end)
 
   it("serves ls.read in the order of keys, deleting nothing and keeping no descriptor", function()
     bucket:put("a.csv", "n\n1\n"):put("b.csv", "n\n2\n")

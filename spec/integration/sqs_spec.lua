@@ -195,7 +195,7 @@ describe("the S3 source with SQS #integration", function()
     local function start(before, steps, flags)
       fill(1)
       local proxy =
-        aws.proxy(box, aws.aws, 'local action = request.headers["x-amz-target"]:sub(11) ' .. before)
+        aws.proxy(box, aws.url "aws", 'local action = request.headers["x-amz-target"]:sub(11) ' .. before)
       local script = ("ls.from(%q)%s:to '-'"):format(address "visibility=1", steps or "")
       return box:start(script, flags, "AWS_ENDPOINT_URL_SQS=" .. proxy.url), proxy
     end

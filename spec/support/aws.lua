@@ -7,10 +7,13 @@ local aws = { ACCOUNT = "123456789012" }
 
 local URLS = { aws = "AWS_ENDPOINT_URL", minio = "MINIO_URL" }
 
-local function url_of(server)
-  if not os.getenv "AWS_ACCESS_KEY_ID" or not aws[server] then servers.start(server) end
-  aws[server] = os.getenv(URLS[server])
-  return aws[server]
+local started = {}
+
+--- Starts "aws" or "minio", unless that was done, and gives its URL.
+function aws.url(server)
+  if not started[server] then servers.start(server) end
+  started[server] = true
+  return os.getenv(URLS[server])
 end
 
 --- As in a path. With `is_form`, as in an event.
@@ -37,17 +40,17 @@ end
 
 --- A call of a service that takes forms, such as SNS. Returns its XML.
 function aws.form(box, service, fields, server)
-  local pairs_ = {}
+  local encoded = {}
   for name, value in pairs(fields) do
-    pairs_[#pairs_ + 1] = name .. "=" .. aws.encode(value)
+    encoded[#encoded + 1] = name .. "=" .. aws.encode(value)
   end
-  return post(box, service, url_of(server or "aws"), table.concat(pairs_, "&"))
+  return post(box, service, aws.url(server or "aws"), table.concat(encoded, "&"))
 end
 
 --- A call of a service that takes JSON.
 function aws.json(box, service, target, fields)
   local headers = "-H 'Content-Type: application/x-amz-json-1.0' -H 'X-Amz-Target: %s'"
-  local reply = post(box, service, url_of "aws", cjson.encode(fields), headers:format(target))
+  local reply = post(box, service, aws.url "aws", cjson.encode(fields), headers:format(target))
   return cjson.decode(reply == "" and "{}" or reply)
 end
 
@@ -59,7 +62,7 @@ Bucket.__index = Bucket
 --- Makes a bucket on "minio", or on "aws", which also sends events.
 function aws.bucket(box, server)
   local bucket =
-    setmetatable({ box = box, name = servers.unique "b", endpoint = url_of(server) }, Bucket)
+    setmetatable({ box = box, name = servers.unique "b", endpoint = aws.url(server) }, Bucket)
   bucket:curl("-X PUT", "")
   return bucket
 end

@@ -9,7 +9,7 @@ local SLOWEST_BYTES_PER_SECOND = 50e3
 
 --- These blame the object. Anything else is an outage, or a matter of access.
 local UNREADABLE =
-  set "NoSuchKey NoSuchVersion InvalidObjectState PreconditionFailed InvalidRange MethodNotAllowed KeyTooLongError InvalidURI XMinioInvalidObjectName XMinioInvalidResourceName"
+  set "NoSuchKey NoSuchVersion InvalidObjectState PreconditionFailed InvalidRange InvalidArgument MethodNotAllowed KeyTooLongError InvalidURI XMinioInvalidObjectName XMinioInvalidResourceName"
 
 ---@class luastream.S3Object
 ---@field bucket string

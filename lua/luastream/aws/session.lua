@@ -105,14 +105,15 @@ function Session:attempt(asked, errand)
   return reply
 end
 
---- A download that has got somewhere is its caller's to resume.
+--- A download that has got somewhere, or has brought other bytes than it asked for, is its caller's.
 ---@param asked luastream.AwsRequest
 ---@param reply luastream.AwsReply
 ---@return boolean
 local function is_answer(asked, reply)
   local exchange, accepts = reply.exchange, asked.accepts or {}
   if not exchange then return false end
-  local has_streamed = asked.inlet and (exchange.streamed > 0 or exchange.is_too_large)
+  local is_unasked = exchange.is_too_large and exchange.head:find "^%S+ 2" ~= nil
+  local has_streamed = asked.inlet and (exchange.streamed > 0 or is_unasked)
   return not reply.problem
     or accepts[reply.code]
     or accepts[exchange.status]

@@ -33,11 +33,12 @@ end
 ---@param values table<string, string>?
 ---@return string
 function signature.query(values)
-  local pairs = sorted_names(values or {})
-  for i, name in ipairs(pairs) do
-    pairs[i] = name .. "=" .. http.encode(assert(values)[name])
+  values = values or {}
+  local fields = {}
+  for i, name in ipairs(sorted_names(values)) do
+    fields[i] = name .. "=" .. http.encode(values[name])
   end
-  return table.concat(pairs, "&")
+  return table.concat(fields, "&")
 end
 
 ---@param secret string

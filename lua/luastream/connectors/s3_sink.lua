@@ -8,7 +8,11 @@ local files = require "luastream.connectors.files"
 local s3 = require "luastream.connectors.s3"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
+local set = require "luastream.set"
+local settings = require "luastream.settings"
 
+--- Any other address is a folder.
+local NAMES_A_FILE = set "json ndjson jsonl csv tsv txt log bin"
 local SUFFIXES = { gzip = ".gz", zstd = ".zst", none = "" }
 local EXTENSIONS = { csv = ".csv", text = ".txt", bytes = ".bin" }
 local CONTENT_TYPES = {
@@ -55,8 +59,7 @@ local s3_sink =
 ---@return string extension
 local function name_parts(prefix, options)
   local content, compression = files.extensions(prefix)
-  content = content and content:find "^%a" and content
-  if not content and not compression then
+  if not (NAMES_A_FILE[content] or compression) then
     local format = options.format or options.columns and "csv"
     local stem = prefix == "" and "" or prefix:gsub("/?$", "/", 1)
     return stem, (EXTENSIONS[format] or ".ndjson") .. SUFFIXES[options.compression or "gzip"]
@@ -112,6 +115,7 @@ function s3_sink.open(endpoint, job)
   end)
   writer.handle = agent.start(C.ls_agent_sink, "luastream.s3.sink", writer.port, {
     options = plain,
+    budget = not job.awaits_edits and settings.memory or math.huge,
     content_type = CONTENT_TYPES[options.compression]
       or CONTENT_TYPES[options.format]
       or "application/x-ndjson",

@@ -13,6 +13,8 @@ local tally = require "luastream.engine.tally"
 local C = core.C
 
 local CONCURRENCY = 8
+--- Each reader keeps a few batches ahead, so they share this size of one.
+local BATCH_BYTES = 2 ^ 20
 
 local s3_source = {
   options = schema.join(formats.options { "json", "csv", "text", "bytes", "dead_letter" }, {
@@ -96,12 +98,14 @@ end
 ---@return luastream.Reading
 function s3_source.start(endpoint, id, port, on_hopeless)
   local options, read_options = endpoint.options, formats.to_c(endpoint.options)
+  local concurrency = options.concurrency or endpoint.peeks and 1 or CONCURRENCY
+  read_options.batch_bytes = BATCH_BYTES / concurrency
   tally.add("bytes_total", math.huge)
   local handle = agent.start(C.ls_agent_start, "luastream.s3.source", port, {
     options = options,
     read_options = ffi.string(read_options, ffi.sizeof(read_options)),
     lane = id,
-    concurrency = options.concurrency or endpoint.peeks and 1 or CONCURRENCY,
+    concurrency = concurrency,
     endless = endpoint.endless,
     peeks = endpoint.peeks,
   })

@@ -1,19 +1,22 @@
 --- The agent of an S3 sink: packs messages into objects, and sends one part while it fills the next.
 local Backlog = require "luastream.s3.backlog"
-local C = require("luastream.core").C
 local Errand = require "luastream.aws.errand"
 local S3 = require "luastream.aws.s3"
 local Session = require "luastream.aws.session"
 local Upload = require "luastream.s3.upload"
 local agent = require "luastream.connectors.agent"
 local buffer = require "string.buffer"
+local core = require "luastream.core"
 local ffi = require "ffi"
 local scheduler = require "luastream.engine.scheduler"
 
-local ABORT_SECONDS = 3
+local C = core.C
+
+local ABORT_SECONDS, LONGEST_PUT_OFF, LOOK_SECONDS = 3, 5, 0.05
 
 ---@class luastream.S3SinkTask
 ---@field content_type string
+---@field budget number the job's; infinite if that keeps batches until their verdict
 ---@field options table the script's, with its `bucket`, and the `stem` and `extension` of keys
 
 ---@class luastream.S3Sink
@@ -56,9 +59,15 @@ end
 ---@param part { upload: luastream.Upload, body: string.buffer, is_last: boolean }
 function Sink:store(part)
   local is_sent = self:send(part.upload, part.body, part.is_last)
-  if not is_sent then self.s3 = nil end
+  if not is_sent then self:give_up() end
   part.body:free()
   if part.is_last then part.upload:conclude(is_sent) end
+end
+
+--- Has all that it holds, or gets, abandoned.
+function Sink:give_up()
+  if self.s3 then self.s3.errand:cancel() end
+  self.s3 = nil
 end
 
 --- Waits until the part before has gone.
@@ -129,27 +138,38 @@ function Sink:write(parcel)
   C.ls_parcel_done(parcel, first == batch.count)
 end
 
+--- While much of the budget is spent, sources flush all the time. An early object would free none of
+--- it, so that is put off.
+---@return boolean
+function Sink:is_due()
+  local open, now = self.open, C.ls_clock()
+  if not open then return false end
+  if not self.s3 or now >= open.opened_at + self.task.options.batch.period then return true end
+  if not open.flushed_at then return false end
+  return C.ls_job_bytes_in_flight(core.context.job) < self.task.budget / 2
+    or now > open.flushed_at + LONGEST_PUT_OFF
+end
+
 --- Takes the inbox's events in order, until the sink is closed.
 function Sink:run()
   local events, arrived = scheduler.queue(), scheduler.condition()
   scheduler.listen(function(event)
-    if event.kind == C.LS_REVOKED and self.s3 then self.s3.errand:cancel() end
-    if event.kind == C.LS_REVOKED then self.s3 = nil end
+    if event.kind == C.LS_REVOKED then return self:give_up() end
     events:push { kind = event.kind, pointer = event.pointer }
     arrived:notify()
   end, 0)
   repeat
-    local left = self.open and self.open.opened_at + self.task.options.batch.period - C.ls_clock()
-    local event = events:length() > 0 and (left or 1) > 0 and events:pop() or nil
-    if event and event.kind == C.LS_BATCH then
+    local event = events:length() > 0 and events:pop() or {}
+    if event.kind == C.LS_BATCH then
       self:write(ffi.cast("ls_parcel *", event.pointer))
       scheduler.pause() -- for the part that is being sent
-    elseif event or (left and left <= 0) then
-      self:roll()
-    else
-      arrived:wait(left)
+    elseif event.kind and self.open then
+      self.open.flushed_at = self.open.flushed_at or C.ls_clock()
+    elseif not event.kind then
+      arrived:wait(self.open and math.min(self.task.options.batch.period, LOOK_SECONDS))
     end
-  until event and event.kind == C.LS_DRAIN
+    if event.kind == C.LS_DRAIN or self:is_due() then self:roll() end
+  until event.kind == C.LS_DRAIN
   self.parts:await(0)
 end
 

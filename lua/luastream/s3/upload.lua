@@ -14,6 +14,7 @@ local PART_BYTES = 8 * 2 ^ 20
 ---@field count integer messages
 ---@field bytes number before compression
 ---@field opened_at number
+---@field flushed_at number?
 ---@field part string.buffer what is not handed on yet
 ---@field id string? of a multipart upload, once that has begun
 ---@field etags string[] of its parts so far

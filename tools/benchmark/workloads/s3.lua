@@ -71,16 +71,13 @@ local function archives(name)
     remove_output
   )
   for _, clock in ipairs { "wall", "cpu" } do
-    report.race(
-      name,
-      {
-        ours = times.ours,
-        other = times.other,
-        against = "the same on disk",
-        clock = clock,
-        target = 0.8,
-      }
-    )
+    report.race(name, {
+      ours = times.ours,
+      other = times.other,
+      against = "the same on disk",
+      clock = clock,
+      target = 0.8,
+    })
   end
 end
 
