@@ -102,6 +102,7 @@ typedef struct {
   ls_loop *loop;
   ls_port parent;
   ls_slice argument;
+  bool is_agent; /* it runs no user code, so the job's memory cap is not for it */
 } ls_context;
 
 ls_job *ls_job_new(void);

@@ -50,7 +50,8 @@ static int call_module(lua_State *L) {
 
 int ls_lua_run(const char *module, ls_context *context, char **arguments) {
   ls_cap no_cap = {.most = SIZE_MAX};
-  ls_allocator allocator = {.cap = context->job ? &context->job->cap : &no_cap};
+  ls_allocator allocator = {.cap =
+                                context->job && !context->is_agent ? &context->job->cap : &no_cap};
   lua_State *L = lua_newstate(ls_allocator_resize, &allocator);
   if (!L) ls_out_of("memory");
   luaL_openlibs(L);

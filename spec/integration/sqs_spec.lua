@@ -194,8 +194,11 @@ describe("the S3 source with SQS #integration", function()
   describe("when SQS is at fault", function()
     local function start(before, steps, flags)
       fill(1)
-      local proxy =
-        aws.proxy(box, aws.url "aws", 'local action = request.headers["x-amz-target"]:sub(11) ' .. before)
+      local proxy = aws.proxy(
+        box,
+        aws.url "aws",
+        'local action = request.headers["x-amz-target"]:sub(11) ' .. before
+      )
       local script = ("ls.from(%q)%s:to '-'"):format(address "visibility=1", steps or "")
       return box:start(script, flags, "AWS_ENDPOINT_URL_SQS=" .. proxy.url), proxy
     end

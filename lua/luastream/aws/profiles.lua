@@ -24,7 +24,10 @@ end
 ---@param name string else this does, in ~/.aws
 local function load(found, variable, name)
   local home = profiles.env "HOME" or ""
-  local path = (profiles.env(variable) or "~/.aws/" .. name):gsub("^~", function() return home end)
+  local path = (profiles.env(variable) or ("~/.aws/" .. name)):gsub(
+    "^~",
+    function() return home end
+  )
   local section, nested_below = nil, math.huge
   for indent, line in (profiles.read_file(path) or ""):gmatch "([ \t]*)([^\r\n]*%S)" do
     local title = line:match "^%[%s*(.-)%s*%]" or line:match "^\239\187\191%[%s*(.-)%s*%]"

@@ -114,7 +114,7 @@ local function assume_role(places, role, keys)
 end
 
 ---@param places luastream.Places
----@param role table<string, string> as in a profile
+---@param role table as in a profile
 local function assume_web_identity(places, role)
   return ask_sts(places, {
     Action = "AssumeRoleWithWebIdentity",
@@ -129,7 +129,7 @@ end
 --- The body of a reply from a service of this machine, or nil, why not, and the status.
 ---@param method string
 ---@param url string
----@param headers table<string, string>
+---@param headers table<string, string?>
 ---@return string? body
 ---@return string? problem
 ---@return integer? status
@@ -145,7 +145,7 @@ local function ask_nearby(method, url, headers)
     skips_proxy = true,
   }
   if exchange.status == 200 then return exchange.content end
-  return nil, http.outage(exchange) or "status " .. http.status_line(exchange), exchange.status
+  return nil, http.complaint(exchange), exchange.status
 end
 
 ---@param status integer?

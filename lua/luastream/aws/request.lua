@@ -72,7 +72,7 @@ end
 function request.interpret(exchange, secrets)
   local reply, status = { exchange = exchange }, exchange.status
   if not status then
-    reply.problem = http.outage(exchange)
+    reply.problem = http.complaint(exchange)
     reply.is_passing = not (exchange.is_untrusted or exchange.is_too_large)
     return reply
   end
@@ -83,7 +83,7 @@ function request.interpret(exchange, secrets)
 
   local code, message = error_in(reply)
   reply.code = code and without_secrets(code, secrets)
-  reply.problem = (reply.code or "status " .. http.status_line(exchange))
+  reply.problem = (reply.code or http.complaint(exchange))
     .. (message and ": " .. without_secrets(message, secrets) or "")
   reply.is_passing = has_failed_late
     or PASSING[code]

@@ -27,7 +27,7 @@ function Sqs.new(session, url) return setmetatable({ session = session, url = ur
 ---@param errand luastream.Errand
 ---@param how { timeout: number?, accepts: table? }
 ---@return table?
----@return luastream.Exchange
+---@return any exchange
 function Sqs:call(operation, fields, errand, how)
   fields.QueueUrl = self.url
   local reply = self.session:call({
@@ -49,9 +49,9 @@ function Sqs:call(operation, fields, errand, how)
   self.session:give_up(("the reply of %s is not JSON; is it an SQS queue?"):format(self.url))
 end
 
----@param list any
----@return table[]
-local function list_of(list) return type(list) == "table" and list or {} end
+---@param value any
+---@return table
+local function table_in(value) return type(value) == "table" and value or {} end
 
 --- Takes messages, and hides them from others.
 ---@param how { most: integer, wait: integer, visibility: integer }
@@ -67,8 +67,8 @@ function Sqs:receive(how, errand)
   }, errand, { timeout = how.wait + self.session.timeout })
   if not answer then return nil end
   local messages = {}
-  for i, each in ipairs(list_of(answer.Messages)) do
-    local sent = tonumber(list_of(each.Attributes).SentTimestamp) or 0
+  for i, each in ipairs(table_in(answer.Messages)) do
+    local sent = tonumber(table_in(each.Attributes).SentTimestamp) or 0
     messages[i] = {
       id = each.MessageId,
       handle = each.ReceiptHandle,
@@ -97,7 +97,7 @@ function Sqs:call_for_each(operation, messages, visibility, errand, timeout)
   local answer = self:call(operation, { Entries = entries }, errand, { timeout = timeout })
   if not answer then return nil end
   local setbacks = {}
-  for _, failed in ipairs(list_of(answer.Failed)) do
+  for _, failed in ipairs(table_in(answer.Failed)) do
     setbacks[tonumber(failed.Id) or 0] =
       { problem = tostring(failed.Code), is_passing = failed.SenderFault == false }
   end
@@ -132,7 +132,7 @@ function Sqs:count(errand)
     { accepts = denials }
   )
   for _, name in ipairs(names) do
-    count = count + (answer and tonumber(list_of(answer.Attributes)[name]) or 0)
+    count = count + (answer and tonumber(table_in(answer.Attributes)[name]) or 0)
   end
   return count
 end

@@ -254,19 +254,20 @@ function http.headers(exchange)
   return headers
 end
 
---- Why there is no reply, in the same words each time.
----@param exchange luastream.Exchange
----@return string?
-function http.outage(exchange)
-  return exchange.problem and (exchange.problem:gsub(" after %d+ m%a+", ""))
-end
-
 --- Such as "404 Not Found".
 ---@param exchange luastream.Exchange
 ---@return string
 function http.status_line(exchange)
   local reason = exchange.head:match "^%S+ %d+ ([^\r\n]+)"
   return exchange.status .. (reason and " " .. reason:sub(1, 64) or "")
+end
+
+--- What went wrong, in the same words each time: why there is no reply, or else its status.
+---@param exchange luastream.Exchange
+---@return string
+function http.complaint(exchange)
+  if not exchange.problem then return "status " .. http.status_line(exchange) end
+  return (exchange.problem:gsub(" after %d+ m%a+", ""))
 end
 
 return http

@@ -123,7 +123,7 @@ function HttpWriter:send_until_answered(entries)
     elseif exchange.is_untrusted and not self.has_worked then
       return self.health:give_up(exchange.problem)
     end
-    self.health:down(client.outage(exchange) or "status " .. client.status_line(exchange))
+    self.health:down(client.complaint(exchange))
     local due = C.ls_clock()
       + math.max(
         Health.back_off(failures_in_a_row),

@@ -27,7 +27,7 @@ local CALLS_AT_ONCE, PAUSE_SECONDS, HAND_BACK_SECONDS = 8, 0.5, 3
 local Leases = {}
 Leases.__index = Leases
 
----@private
+---@package
 ---@param lease luastream.Lease
 function Leases:forget(lease)
   if self.held[lease.id] == lease then
@@ -35,7 +35,7 @@ function Leases:forget(lease)
   end
 end
 
----@private
+---@package
 ---@param leases luastream.Lease[]
 function Leases:renew(leases)
   local now = C.ls_clock()
@@ -56,7 +56,7 @@ function Leases:renew(leases)
 end
 
 --- Renews each lease when a third of it has passed, which leaves time to try again.
----@private
+---@package
 function Leases:keep_up()
   while not self.upkeep.is_cancelled do
     for _, lease in pairs(self.held) do
@@ -72,7 +72,7 @@ function Leases:keep_up()
   end
 end
 
----@private
+---@package
 ---@param leases luastream.Lease[]
 ---@param errand luastream.Errand
 function Leases:delete_now(leases, errand)
