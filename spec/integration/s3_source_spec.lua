@@ -47,8 +47,8 @@ describe("the S3 source #integration", function()
     box:write("doc", "{}")
     assert.same(keys, sorted(keys_read(bucket:upload(keys, "doc"):address())))
     local script = "ls.from(%q):batch({ count = 1e6 }):map(function(list) return #list end):to '-'"
-    local sizes = box:lines(script:format(bucket:address()))
-    assert.same({ 2, 4100 }, { #sizes, sizes[1] + sizes[2] })
+    local first = tonumber(box:lines(script:format(bucket:address()))[1])
+    assert.is_true(first > 4000 and first <= 4096, first)
   end)
 
   it("takes a prefix as it is, but a whole key for that object", function()

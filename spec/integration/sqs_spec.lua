@@ -170,6 +170,25 @@ describe("the S3 source with SQS #integration", function()
     assert.same({ 0, { 5, 0 } }, { process:stop("TERM", 5), queue:counts() })
   end)
 
+  it("passes its queue on, and keeps no thread, when reloads change its options", function()
+    local function script(concurrency)
+      return ("ls.from(%q):throttle(100):to '-'"):format(address("concurrency=" .. concurrency))
+    end
+    fill(200)
+    local process = box:start(script(8))
+    box.eventually(function() return process:output() ~= "" end)
+    for concurrency = 5, 1, -1 do
+      process:reload(script(concurrency))
+    end
+    await_counts(0, 0)
+    local threads = tonumber(box:output(("ls /proc/%d/task | wc -l"):format(process.pid)))
+    assert.same(
+      { 0, "200\n" },
+      { process:stop(), box:output(("sort -u %s.out | wc -l"):format(process.name)) }
+    )
+    assert.is_true(threads < 9, threads)
+  end)
+
   it("consumes nothing for ls.read", function()
     fill(3)
     assert.same(
@@ -191,7 +210,7 @@ describe("the S3 source with SQS #integration", function()
     assert.matches("sqs:ReceiveMessage on %S+/absent%S+ failed: QueueDoesNotExist", result.err)
   end)
 
-  describe("when SQS is at fault", function()
+  describe("through a proxy,", function()
     local function start(before, steps, flags)
       fill(1)
       local proxy = aws.proxy(
@@ -202,6 +221,14 @@ describe("the S3 source with SQS #integration", function()
       local script = ("ls.from(%q)%s:to '-'"):format(address "visibility=1", steps or "")
       return box:start(script, flags, "AWS_ENDPOINT_URL_SQS=" .. proxy.url), proxy
     end
+
+    it("polls long only while the queue is idle, and stops at once then", function()
+      local process, proxy =
+        start 'if doc.WaitTimeSeconds == 20 then return { fault = "silence" } end'
+      box.eventually(function() return box:read(proxy.log):find 'WaitTimeSeconds\\":20' end)
+      assert.equal(1, cjson.decode(proxy:requests()[1].body).WaitTimeSeconds)
+      assert.same({ 0, "1\n", 0 }, { process:stop("TERM", 1), process:output(), queue:size() })
+    end)
 
     it("deletes again what a reply of 200 lists as failed", function()
       local process = start(

@@ -6,7 +6,7 @@ local events = require "luastream.s3.events"
 
 local MOST_UNDELETED = 1000
 --- A poll that is broken off may still take messages, and would take those that we hand back. So
---- while we hold any, a poll is this short, and a stop waits for it.
+--- unless the queue is idle, a poll is this short, and a stop waits for it.
 local SHORT_POLL = 1
 
 ---@class luastream.Notifications: luastream.ObjectSupply
@@ -16,6 +16,7 @@ local SHORT_POLL = 1
 ---@field private leases luastream.Leases
 ---@field private parse fun(body: string): luastream.Announced[]?
 ---@field private polling luastream.Errand
+---@field private was_empty boolean? the last poll
 ---@field private wait integer of the poll under way
 local Notifications = {}
 Notifications.__index = Notifications
@@ -114,12 +115,14 @@ function Notifications:poll()
   self.leases:await_deletions(MOST_UNDELETED)
   local room = self.source:await_room()
   if room == 0 then return nil end
-  self.wait = (self.leases.count > 0 or not self.task.endless) and SHORT_POLL or Sqs.LONGEST_POLL
+  local is_idle = self.was_empty and self.leases.count == 0 and self.task.endless
+  self.wait = is_idle and Sqs.LONGEST_POLL or SHORT_POLL
   local messages, now = self.queue:receive({
     most = math.min(room, Sqs.MOST_AT_ONCE),
     wait = self.wait,
     visibility = math.ceil(self.task.options.visibility),
   }, self.polling)
+  self.was_empty = messages and not messages[1]
   local leases = {}
   for i, message in ipairs(messages or {}) do
     leases[i] = self.leases:take(message)

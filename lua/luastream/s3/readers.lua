@@ -40,6 +40,7 @@ local MOST_OPEN, FLUSH_SECONDS = 4096, 1
 ---@field private open table<integer, luastream.Assignment> by id
 ---@field private open_count integer
 ---@field private last_id integer
+---@field private flush_due number
 ---@field private changed luastream.Condition
 local Readers = {}
 Readers.__index = Readers
@@ -56,6 +57,7 @@ function Readers.new(session, task)
     open = {},
     open_count = 0,
     last_id = 0,
+    flush_due = 0,
     changed = scheduler.condition(),
   }, Readers)
 end
@@ -158,7 +160,10 @@ function Readers:await_room()
   while not self.is_stopped do
     local free = self.task.concurrency - #self.slots + #self.idle
     if free > 0 and self.open_count < MOST_OPEN then return free end
-    if free > 0 then agent.tell(C.LS_STALLED, self.task.lane) end
+    if free > 0 and C.ls_clock() >= self.flush_due then
+      self.flush_due = C.ls_clock() + FLUSH_SECONDS
+      agent.tell(C.LS_STALLED, self.task.lane)
+    end
     self.changed:wait(free > 0 and FLUSH_SECONDS or nil)
   end
   return 0
