@@ -79,6 +79,17 @@ local function archives(name)
       target = 0.8,
     })
   end
+  local stalled = "%s "
+    .. events.luastream("edit", bucket.address, "-")
+    .. " | (sleep 2; cat >/dev/null)"
+  report.at_most(
+    name,
+    measure.megabytes(stalled),
+    "8 at once, sink stalled 2 s",
+    nil,
+    BUDGET_MEGABYTES,
+    "MB"
+  )
 end
 
 local function small(name)
