@@ -2,7 +2,8 @@
 local aws = require "aws"
 local serve = require "http"
 
-local BARE = "env -u AWS_ACCESS_KEY_ID -u AWS_SECRET_ACCESS_KEY -u AWS_REGION "
+local BARE =
+  "env -u AWS_ACCESS_KEY_ID -u AWS_SECRET_ACCESS_KEY -u AWS_REGION -u AWS_DEFAULT_REGION "
 local ROLE = "arn:aws:iam::" .. aws.ACCOUNT .. ":role/reader"
 
 describe("AWS credentials #integration", function()

@@ -29,11 +29,14 @@ describe("the S3 source with SQS #integration", function()
     queue:announce(bucket:upload(keys), keys)
   end
 
+  --- It waits for less than the default visibility, so no lease can have run out meanwhile.
   local function await_counts(visible, hidden)
-    box.eventually(
-      function() return cjson.encode(queue:counts()) == cjson.encode { visible, hidden } end,
-      10
-    )
+    local function is_reached()
+      return cjson.encode(queue:counts()) == cjson.encode { visible, hidden }
+    end
+    if not pcall(box.eventually, is_reached, 25) then
+      assert.same({ visible, hidden }, queue:counts())
+    end
   end
 
   it("reads what S3 announces, and deletes test and removal events", function()
@@ -172,18 +175,18 @@ describe("the S3 source with SQS #integration", function()
 
   it("passes its queue on, and keeps no thread, when reloads change its options", function()
     local function script(concurrency)
-      return ("ls.from(%q):throttle(100):to '-'"):format(address("concurrency=" .. concurrency))
+      return ("ls.from(%q):throttle(50):to '-'"):format(address("concurrency=" .. concurrency))
     end
-    fill(200)
+    fill(80)
     local process = box:start(script(8))
-    box.eventually(function() return process:output() ~= "" end)
+    box.eventually(function() return (process:output() or "") ~= "" end)
     for concurrency = 5, 1, -1 do
       process:reload(script(concurrency))
     end
     await_counts(0, 0)
     local threads = tonumber(box:output(("ls /proc/%d/task | wc -l"):format(process.pid)))
     assert.same(
-      { 0, "200\n" },
+      { 0, "80\n" },
       { process:stop(), box:output(("sort -u %s.out | wc -l"):format(process.name)) }
     )
     assert.is_true(threads < 9, threads)

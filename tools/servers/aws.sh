@@ -31,6 +31,7 @@ aws_identity() {
   echo "AWS_ACCESS_KEY_ID=$aws_key_id"
   echo "AWS_SECRET_ACCESS_KEY=$password"
   echo "AWS_REGION=us-east-1"
+  echo "AWS_DEFAULT_REGION=us-east-1"
   echo "AWS_EC2_METADATA_DISABLED=true"
 }
 
