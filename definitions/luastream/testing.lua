@@ -4,6 +4,8 @@
 ---@field key? string|number
 ---@field time? number Epoch seconds.
 ---@field headers? table By name, or as `msg.headers:list()` gives them.
+---@field object? string Its key in a bucket, for `msg.source`.
+---@field entry? string In an archive.
 
 ---@class luastream.WrittenMessage
 ---@field doc any

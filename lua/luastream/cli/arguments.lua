@@ -13,8 +13,8 @@ usage: luastream [OPTION...] PIPELINE.lua [ARG...]     run a pipeline
        luastream top [HOST:]PORT                       watch a pipeline that has --http
 
   -e CODE        Lua that changes `doc`; `return ls.drop` drops it, and `return VALUE`
-                 replaces it. An ADDRESS is a file, a glob, kafka://HOST/TOPIC, or - for
-                 stdin (the default).
+                 replaces it. An ADDRESS is a file, a glob, kafka://HOST/TOPIC,
+                 s3://BUCKET/PREFIX, or - for stdin (the default).
   --threads N    Lua threads (default 1); the order of the output is kept
   --until-end    end once the sources have given what they hold now, as files always do
   --watch        reload when the script, or a file that it has read, changes

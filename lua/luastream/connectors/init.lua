@@ -17,7 +17,6 @@ local script = require "luastream.script"
 ---@field endless boolean? it waits for more
 ---@field is_raw boolean? its records need not be parsed until a step reads them
 ---@field on_commit fun(count: integer)? told how many of a list's or function's messages are done
----@field peeks boolean? it is only looked at, so it must consume nothing
 ---@field is_queue boolean? a retry's
 ---@field peeks boolean? it must commit, delete and hold back nothing
 --- A sink:

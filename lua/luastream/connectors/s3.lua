@@ -8,7 +8,7 @@ local s3 = {}
 s3.url = schema.predicate("a URL, without a user or a query", Places.is_url)
 
 s3.options = {
-  schema.predicate('a region, such as "eu-west-1"', Places.is_region)("region", {
+  schema.predicate("the name of a region", Places.is_region)("region", {
     doc = "by default `AWS_REGION` or the profile's; a bucket that is elsewhere is followed there",
   }),
   s3.url("endpoint", { doc = "of a store other than AWS's; by default `AWS_ENDPOINT_URL`" }),

@@ -96,6 +96,7 @@ function read.batches(endpoint, take, seconds)
   end
   in_progress[stop] = nil
   if reading.health then reading.health:forget() end
+  if reading.health and reading.free then reading.free() end
   scheduler.close(port)
   return reason
 end
@@ -115,6 +116,7 @@ local function read_server(endpoint, list)
   if endpoint.remembers then
     script.fail "ls.read: it reads all that is there, so it takes no group"
   end
+  endpoint.peeks = true
   local problem = read.batches(endpoint, collector(endpoint, list))
   if problem then script.fail("ls.read: %s", problem) end
 end

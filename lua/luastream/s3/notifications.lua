@@ -80,10 +80,10 @@ end
 ---@param lease luastream.Lease
 ---@param assignments luastream.Assignment[]
 function Notifications:conclude(lease, assignments)
+  if self.task.peeks then return end -- it stays hidden until the stop, so as to be seen once
   for _, assignment in ipairs(assignments) do
     if not assignment.is_delivered then return Leases.drop(lease) end
   end
-  if self.task.peeks then return end
   self.leases:delete(lease, function()
     for _, assignment in ipairs(assignments) do
       self.source:dispose_of(assignment)
