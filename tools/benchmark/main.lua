@@ -12,6 +12,7 @@ local FAMILIES = {
   require "workloads.join",
   require "workloads.http",
   require "workloads.serve",
+  require "workloads.s3",
 }
 
 local workloads, all = {}, {}

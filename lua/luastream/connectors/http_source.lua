@@ -3,6 +3,7 @@
 local Health = require "luastream.connectors.health"
 local Node = require "luastream.connectors.node"
 local Store = require "luastream.store"
+local client = require "luastream.clients.http"
 local core = require "luastream.core"
 local envelopes = require "luastream.connectors.envelopes"
 local ffi = require "ffi"
@@ -180,10 +181,9 @@ end
 ---@param reply luastream.Exchange
 ---@return string?
 function Follower:take(reply)
-  local head = reply.head:lower()
-  local from, count =
-    tonumber(head:match "\nstream%-from: (%d+)"), tonumber(head:match "\nstream%-count: (%d+)")
-  local mark = head:match "\nstream%-mark: ([%x.]+)"
+  local headers = client.headers(reply)
+  local from, count = tonumber(headers["stream-from"]), tonumber(headers["stream-count"])
+  local mark = (headers["stream-mark"] or ""):match "^[%x.]+$"
   if not (from and count and mark) then return "it does not answer as luastream serve does" end
   local problem = mark ~= self.mark and self:remember(mark)
   if problem or self.has_ended then return problem or nil end

@@ -47,8 +47,8 @@ local script = require "luastream.script"
 
 --- By scheme, how the names of its modules begin.
 local SCHEMES = {
-  source = { kafka = "kafka", stream = "stream", http = "http", https = "http" },
-  sink = { kafka = "kafka", stream = "stream", http = "http", https = "http" },
+  source = { kafka = "kafka", s3 = "s3", stream = "stream", http = "http", https = "http" },
+  sink = { kafka = "kafka", s3 = "s3", stream = "stream", http = "http", https = "http" },
 }
 
 local connectors = {}

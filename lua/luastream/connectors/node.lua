@@ -66,17 +66,16 @@ function Node:get(url, timeout)
   }
 end
 
---- What is wrong with an answer, in words that stay the same while the cause does.
+--- What is wrong with an answer, with the node's own words for it.
 ---@param reply luastream.Exchange
 ---@return string
 function Node.complaint(reply)
-  if reply.problem then return (reply.problem:gsub(" after %d+ m%a+", "")) end
-  local body = codec.decode(reply.content)
+  local body = codec.decode(reply.content or "")
   local reason = type(body) == "table"
       and type(body.error) == "string"
       and ": " .. body.error:sub(1, 200)
     or ""
-  return "status " .. client.status_line(reply) .. reason
+  return client.complaint(reply) .. reason
 end
 
 return Node

@@ -48,9 +48,12 @@ end
 ---@type luastream.Step
 return {
   name = "dead_letter",
-  doc = "Writes a failed message to a file, a topic, a stream or a URL. It counts as done once that is synced or confirmed.",
+  doc = "Writes a failed message to a file, a topic, a stream, a bucket or a URL. It counts as done once that is synced or confirmed.",
   arguments = {
-    schema.text("address", { doc = 'a path, `"-"`, a `kafka://` or `stream:` address, or a URL' }),
+    schema.text(
+      "address",
+      { doc = 'a path, `"-"`, a `kafka://`, `s3://` or `stream:` address, or a URL' }
+    ),
   },
   options = options,
   handler = true,

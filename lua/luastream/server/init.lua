@@ -94,10 +94,7 @@ local function start(request)
   self.url = url or error(refusal, 0)
   if log.on_terminal then
     log.report(
-      ("luastream is serving. Sign in at %s/#token=%s"):format(
-        self.url,
-        http.escape_query(api.token)
-      )
+      ("luastream is serving. Sign in at %s/#token=%s"):format(self.url, http.encode(api.token))
     )
   else
     log.info(("serving at %s, with the token in %s"):format(self.url, place))

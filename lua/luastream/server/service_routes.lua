@@ -180,7 +180,7 @@ local function list_aggregates(server, values, id, space)
   local next_page = next_from
     and ("/aggregates/%s?from=%s&format=%s"):format(
       id,
-      http.escape_query(next_from),
+      http.encode(next_from),
       as_lines and "lines" or "json"
     )
   return replies.page(texts, not as_lines and "{}" or nil, next_page or nil)

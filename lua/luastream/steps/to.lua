@@ -22,7 +22,7 @@ return {
   arguments = {
     schema.text(
       "address",
-      { doc = 'a path, `"-"` for stdout, a `kafka://` or `stream:` address, or a URL' }
+      { doc = 'a path, `"-"` for stdout, a `kafka://`, `s3://` or `stream:` address, or a URL' }
     ),
   },
   options = {},
