@@ -701,6 +701,8 @@ ls_inlet *ls_object_source_read(ls_object_source *source, int64_t id, const char
 void ls_inlet_end(ls_inlet *inlet, const char *problem);
 /* Takes over a batch, and sends it as if it were an object's only one. */
 void ls_object_source_give(ls_object_source *source, int64_t id, ls_batch *batch);
+/* Whether only the start of one of its messages was kept, as of one that is too large. */
+bool ls_ticket_has_cut(const void *ticket);
 /* Takes a ticket, and returns the id of its object. */
 double ls_object_source_finish(void *ticket);
 /* Ends the object at hand soon. No other may follow. */

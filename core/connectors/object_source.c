@@ -69,6 +69,8 @@ void ls_object_source_give(ls_object_source *source, int64_t id, ls_batch *batch
   assign(source, id, NULL, batch);
 }
 
+bool ls_ticket_has_cut(const void *ticket) { return ((const ls_ticket *)ticket)->has_cut; }
+
 double ls_object_source_finish(void *ticket) {
   int64_t id = ((ls_ticket *)ticket)->position;
   ls_source_finish(ticket);

@@ -281,6 +281,8 @@ ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
                                 const ls_failure *failure) {
   ls_record failed = *record;
   failed.failure = copy_failure(&ls_body(batch)->extras, failure);
+  for (size_t i = 0; failure->truncated && i < ls_body(batch)->ticket_count; i++)
+    ls_body(batch)->tickets[i]->has_cut = true;
   return ls_batch_add(batch, &failed);
 }
 

@@ -90,12 +90,13 @@ void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
   /* Serials count offsets or else bytes, which leaves numbers for the values inside a run. */
   uint64_t serials =
       has_offsets ? (uint64_t)(position - start) : ls_batch_length(batch) + batch->count;
-  const ls_ticket *ticket = ls_body(batch)->own_ticket =
-      issue(source, batch, start, position, serials, false);
+  ls_ticket *ticket = issue(source, batch, start, position, serials, false);
+  ls_body(batch)->own_ticket = ticket;
   uint64_t serial = ticket->first_serial;
   for (ls_record *record = batch->records; record < batch->records + batch->count; record++) {
     record->serial =
         (double)serial + (has_offsets ? record->envelope->offset - (double)ticket->start : 0);
+    if (record->failure && record->failure->truncated) ticket->has_cut = true;
     if (!has_offsets) serial += record->length + 1;
   }
   ls_port_send(&source->port, LS_BATCH, 0, batch);

@@ -4,12 +4,15 @@ local random = require "random"
 
 local C = core.C
 
+--- No listener of another spec has it.
+local TOKEN = 2 ^ 31
+
 describe("a ticket", function()
   local function verdicts()
     local list = {}
     for event in function() return C.ls_loop_next(core.context.loop) end do
       if event == nil then break end
-      list[#list + 1] = event.value == 1
+      if event.token == TOKEN then list[#list + 1] = event.value == 1 end
     end
     return list
   end
@@ -19,7 +22,11 @@ describe("a ticket", function()
     function()
       random.cases(300, function()
         local live, delivered = { C.ls_batch_new(nil, 0) }, true
-        C.ls_batch_watch(live[1], ffi.new("ls_port", core.context.loop, 1), C.LS_UNTIL_DELIVERED)
+        C.ls_batch_watch(
+          live[1],
+          ffi.new("ls_port", core.context.loop, TOKEN),
+          C.LS_UNTIL_DELIVERED
+        )
         while live[1] do
           assert.same({}, verdicts())
           local batch, move = random.pick(live), math.random(8)

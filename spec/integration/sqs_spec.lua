@@ -39,6 +39,30 @@ describe("the S3 source with SQS #integration", function()
     end
   end
 
+  it(
+    "with delete, keeps an object whose letter is cut, passes over a repeat, and refuses a fold",
+    function()
+      bucket:put("large", ('"%s"'):format(("x"):rep(5000))):put("once", "1")
+      queue:announce(bucket, { "large", "once", "gone" })
+      local _, letters = box:messages(
+        address "delete=true",
+        "{ until_end = true }",
+        "ls.configure { max_message = 2000 }"
+      )
+      assert.same({ 1, { "large" }, 0 }, { #letters, bucket:keys(), queue:size() })
+      local result =
+        box:run(("ls.from(%q):reduce(math.max, { name = 'n' }):to '-'"):format(address()))
+      assert.equal(2, result.status)
+      assert.matches("may give a message twice", result.err)
+    end
+  )
+
+  it("with delete, never takes a key's neighbours for it", function()
+    bucket:put("data.json", "1"):put("data.json.bak", "2")
+    local command = ("luastream -e '' 's3://%s/data.json?delete=true';"):format(bucket.name)
+    assert.same({ "1\n", { "data.json.bak" } }, { box:output(command:rep(2)), bucket:keys() })
+  end)
+
   it("reads what S3 announces, and deletes test and removal events", function()
     bucket:put("old", "0"):notify_to("Queue", queue.arn):put("d=1/a b+c%.gz", "1"):put("empty", "")
     bucket:remove "old"

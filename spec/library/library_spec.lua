@@ -80,7 +80,7 @@ describe("the library", function()
   end)
 
   it("has caches that get, set, add, delete, grow and expire", function()
-    local cache, brief = ls.cache "memory:", ls.cache("memory:", { ttl = "20ms" })
+    local cache, brief = ls.cache "memory:lasting", ls.cache("memory:brief", { ttl = "20ms" })
     assert.same({ true, false, false }, { cache:add(1, false), cache:add("1", 2), cache:get "1" })
     cache:delete(1)
     for n = 1, 5000 do

@@ -64,8 +64,11 @@ end
 ---@param prefix string
 ---@return string
 function s3.claim(endpoint, prefix)
+  local server = endpoint.options.endpoint
+    or os.getenv "AWS_ENDPOINT_URL_S3"
+    or os.getenv "AWS_ENDPOINT_URL"
   return ("s3 %s %s/%s"):format(
-    endpoint.options.endpoint or "",
+    (server or ""):gsub("/$", ""),
     endpoint.address.hosts[1].name,
     prefix
   )

@@ -72,6 +72,7 @@ function s3_source.declare(owner, address, options)
     options = options,
     label = address.label,
     replayable = true,
+    remembers = options.sqs ~= nil or options.delete,
   }
 end
 
@@ -87,7 +88,6 @@ end
 function s3_source.check(endpoint, _, claims)
   local options = endpoint.options
   endpoint.endless = options.sqs ~= nil and not (options.until_end or settings.until_end)
-  endpoint.remembers = options.sqs ~= nil or options.delete
   s3_source.claim(endpoint, claims)
 end
 

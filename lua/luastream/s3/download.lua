@@ -15,6 +15,7 @@ local EXPLANATIONS = {
 ---@field private request luastream.AwsRequest?
 local Download = {}
 Download.__index = Download
+Download.MISSING = EXPLANATIONS.NoSuchKey
 
 ---@param session luastream.AwsSession
 ---@return luastream.Download

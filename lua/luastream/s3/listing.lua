@@ -18,14 +18,16 @@ function Listing:run()
   local source, bucket, prefix =
     self.source, self.source.task.options.bucket, self.source.task.options.prefix
   local function on_verdict(assignment) source:dispose_of(assignment) end
-  local wanted, has_any, token = prefix, false, nil
+  -- Once `users.csv` has been deleted, the next run must not take `users.csv.old` for what it means.
+  local names_a_file = source.task.options.delete and prefix:find "%.%w+$"
+  local wanted, has_any, token = names_a_file and prefix .. "/" or prefix, false, nil
   repeat
     local entries
     entries, token = self.s3:list(bucket, prefix, token)
     if not entries then return end
     for _, entry in ipairs(entries) do
       local is_folder = entry.size == 0 and entry.key:sub(-1) == "/"
-      if not is_folder and entry.key:sub(1, #wanted) == wanted then
+      if not is_folder and (entry.key == prefix or entry.key:sub(1, #wanted) == wanted) then
         if source:await_room() == 0 then return end
         source.readers:add { object = { bucket = bucket, key = entry.key }, on_verdict = on_verdict }
       end

@@ -83,7 +83,10 @@ function Readers:new_slot()
   local slot = { ended = scheduler.condition() }
   local port = scheduler.listen(function(event)
     if event.kind == C.LS_SETTLED then
-      self:count(C.ls_object_source_finish(event.pointer), -1, event.value == 1)
+      local has_cut = C.ls_ticket_has_cut(event.pointer)
+      local id = C.ls_object_source_finish(event.pointer)
+      self.open[id].is_whole = self.open[id].is_whole and not has_cut
+      self:count(id, -1, event.value == 1)
     elseif event.kind == C.LS_ENDED then
       slot.outcome = ffi.cast("ls_object_outcome *", event.pointer)
       if slot.download then slot.download:cancel() end -- the rest of a damaged object is of no use
@@ -132,6 +135,11 @@ function Readers:feed(slot, id, assignment)
     has_ended, problem = slot.download:run(object, inlet)
   end
   slot.download = nil
+  -- SQS may announce an object twice, and we have deleted it the first time.
+  if problem == Download.MISSING and self.task.options.delete then
+    problem, assignment.is_whole = nil, false
+    agent.warn(("%s is gone, and taken to have been read before"):format(object.key))
+  end
   if has_ended then return C.ls_inlet_end(inlet, problem) end
   if slot.outcome then return end
   assignment.is_delivered = false
@@ -148,7 +156,7 @@ function Readers:serve(slot, id)
   while not slot.outcome do
     slot.ended:wait()
   end
-  assignment.is_read, assignment.is_whole = true, slot.outcome.is_whole
+  assignment.is_read, assignment.is_whole = true, assignment.is_whole and slot.outcome.is_whole
   self:count(id, slot.outcome.batches, slot.outcome.is_finished)
   self.idle[#self.idle + 1] = slot
   self.changed:notify()
@@ -174,7 +182,7 @@ end
 function Readers:add(assignment)
   if self:await_room() == 0 then return assignment:on_verdict() end
   local slot, id = table.remove(self.idle) or self:new_slot(), self.last_id + 1
-  assignment.awaited, assignment.is_delivered = 0, true
+  assignment.awaited, assignment.is_delivered, assignment.is_whole = 0, true, true
   self.open[id], self.open_count, self.last_id = assignment, self.open_count + 1, id
   scheduler.spawn(function() self:serve(slot, id) end)
 end
