@@ -143,6 +143,7 @@ describe("from stream to stream", function()
       "local function f(a) return a end local s = ls.from 'stream:in?group=g' local t = "
     for steps, words in pairs {
       ["ls.merge(s, s:map(f))"] = "joins branches of one source",
+      ["ls.merge(s:reduce(f, { name = 'a' }):catch(f), s)"] = "joins branches of one source",
       ["s:unarchive()"] = "has no offsets",
       ["s:batch { count = 2 }:flat_map(f)"] = "follows the batch",
       ["s:batch { count = 2 } t:to '-' t = t"] = "fans out below the batch",
@@ -153,6 +154,10 @@ describe("from stream to stream", function()
       box:refuses(prelude .. steps .. SINK, 2, words, "check")
       box:lines(prelude .. steps .. ":to 'stream:a?exactly_once=false'", "check")
     end
+    box:lines(
+      prelude .. "ls.merge(s:reduce(f, { name = 'a' }), s:catch(f)):catch 'log'" .. SINK,
+      "check"
+    )
     for steps, words in pairs {
       ["s:reduce(f):to '-'"] = "needs a name",
       ["s:reduce(f, { name = 'n' })" .. FOLD] = "has that name too",

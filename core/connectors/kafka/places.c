@@ -1,7 +1,5 @@
 /* The positions of a consumer that feeds a fold. They are the store's, where they are committed
- * with the state. The group's offsets only follow them, so one that is ahead was moved by someone
- * else.
- */
+ * with the state. The group's offsets only follow them, so one that is ahead is another's work. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -108,6 +108,13 @@ function Windows:turn_away(cursor, seconds)
   )
 end
 
+--- Folds a message into each of its windows.
+---@param run luastream.Run
+---@param key string?
+---@param doc any
+---@param msg luastream.Message?
+---@param at number its time
+---@param first number the start of its earliest window
 ---@return string? problem
 function Windows:fold_windows(run, key, doc, msg, at, first)
   local state = self.state
@@ -121,6 +128,13 @@ function Windows:fold_windows(run, key, doc, msg, at, first)
   end
 end
 
+--- A problem names a field as the script knows it, without the list of sessions.
+---@param run luastream.Run
+---@param key string?
+---@param doc any
+---@param msg luastream.Message?
+---@param at number
+---@param lane integer
 ---@return string? problem
 function Windows:fold_session(run, key, doc, msg, at, lane)
   local note = { time = at, now = self.clock:time_after(lane, at), gap = self.gap }

@@ -7,6 +7,9 @@ local settings = require "luastream.settings"
 --- What is known of the messages that leave a node.
 ---@class luastream.Trace
 ---@field inputs table<luastream.Node, true> the nearest sources and folds above
+---@field strays table<luastream.Node, true> the inputs of those folds, whose failures pass them
+---@field rejoins luastream.Node? a merge at which two of those could be one message
+---@field catches boolean? a catch may have made messages of them
 ---@field flaw string? why one that comes again would not be recognised
 ---@field is_exact boolean? the store keeps the position of one of the inputs
 ---@field lists luastream.Node? the batch step that they have come through
@@ -28,23 +31,32 @@ end
 ---@return string
 local function state_name(node) return ("%s:%s"):format(node.step.name, node.args.name or "") end
 
+---@param merge luastream.Node
+---@return string flaw
+local function rejoining(merge)
+  return ("%s joins branches of one source; end each branch by itself"):format(mention(merge))
+end
+
 --- What comes into a node.
 ---@param node luastream.Node
 ---@param traces table<luastream.Node, luastream.Trace>
 ---@return luastream.Trace
 local function arriving(node, traces)
-  local trace = { inputs = {} }
+  local trace = { inputs = {}, strays = {} }
   for _, input in ipairs(node.inputs) do
     local above = traces[input]
     for name, value in pairs(above) do
       local is_over = input.step.handler and not node.step.handler and name:find "guarded"
       trace[name] = trace[name] or not is_over and value or nil
     end
-    for each in pairs(above.inputs) do
-      trace.flaw = trace.flaw
-        or trace.inputs[each]
-          and ("%s joins branches of one source; end each branch by itself"):format(mention(node))
-      trace.inputs[each] = true
+    for _, set in ipairs { "strays", "inputs" } do
+      for each in pairs(above[set]) do
+        if trace.inputs[each] or trace.strays[each] then trace.rejoins = node end
+        if set == "inputs" and trace.inputs[each] then
+          trace.flaw = trace.flaw or rejoining(node)
+        end
+        trace[set][each] = true
+      end
     end
     local gatherer = input.outputs[2] and (above.lists or above.queue)
     trace.has_siblings = trace.has_siblings or input.outputs[2] ~= nil
@@ -74,6 +86,9 @@ local function pass(node, trace)
       or trace.splits_guarded
         and ("%s has a queue and guards a flat_map; put a handler after that"):format(mention(node))
   end
+  trace.catches = trace.catches
+    or kind == "catch" and node.args.fn ~= "log" and next(trace.strays) ~= nil
+  flaw = flaw or trace.catches and trace.rejoins and rejoining(trace.rejoins)
   trace.flaw, trace.lists = trace.flaw or flaw or nil, kind == "batch" and node or trace.lists
   if SPLITS[kind] then
     trace.is_split, trace.splits_guarded = true, true
@@ -189,8 +204,15 @@ local function plan_fold(node, trace, has_retries)
       and node.state_name .. (node.is_durable and "" or node.key)
     or nil
   node.fold_inputs, node.bars_hand_back = trace.inputs, trace.flaw ~= nil
+  local strays = {}
+  for _, set in ipairs { trace.strays, trace.inputs } do
+    for each in pairs(set) do
+      strays[each] = true
+    end
+  end
   return {
     inputs = { [node] = true },
+    strays = strays,
     is_exact = node.is_durable,
     guarded_fold = node,
     splits_guarded = trace.splits_guarded,
