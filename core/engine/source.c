@@ -159,7 +159,7 @@ uint32_t ls_job_lanes(ls_job *job, const ls_port *port, ls_lane *lanes, uint32_t
   uv_mutex_lock(&job->mutex);
   for (const ls_source *source = job->sources; source; source = source->older) {
     if (!sends_to(source, port) || source->lane == 0) continue;
-    if (count < room) lanes[count] = (ls_lane){source->lane, source->in_flight > 0};
+    if (count < room) lanes[count] = (ls_lane){source->lane, source->unsettled > 0};
     count++;
   }
   uv_mutex_unlock(&job->mutex);

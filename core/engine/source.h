@@ -28,6 +28,8 @@ struct ls_source {
   int64_t position;       /* after the last batch */
   struct ls_place *place; /* its own, if the store keeps its position */
 
+  atomic_uint unsettled; /* as `in_flight`, but without waiting for the thread of `verdicts` */
+
   ls_port verdicts; /* where tickets end: the I/O thread, unless the connector changes it */
   /* That thread's. */
   ls_tracker *tracker;

@@ -11,6 +11,7 @@ ls_ticket *ls_ticket_new(const ls_port *port, ls_source *source) {
   ticket->port = *port;
   ticket->source = source;
   if (source) atomic_fetch_add(&source->job->unsettled, 1);
+  if (source) atomic_fetch_add(&source->unsettled, 1);
   return ticket;
 }
 
@@ -31,6 +32,7 @@ void ls_ticket_release(ls_ticket *ticket) {
   ls_port port = ticket->port;
   bool delivered = atomic_load(&ticket->first_lost) == LS_NONE_LOST;
   if (ticket->source) {
+    atomic_fetch_sub(&ticket->source->unsettled, 1);
     atomic_fetch_sub(&ticket->source->job->unsettled, 1);
   } else {
     free(ticket);
