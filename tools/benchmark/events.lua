@@ -26,6 +26,14 @@ function events.file()
   return "events.ndjson"
 end
 
+--- Writes a .tar.gz with one event an entry, two fifths as many as the file has. Returns its name.
+function events.archive()
+  local function as_entry(json, id) return documents.tar_entry(("events/%d.json"):format(id), json) end
+  local count = math.floor(settings.count * 0.4)
+  events.pipe_to("gzip >events.tar.gz", count, as_entry, documents.TAR_END)
+  return "events.tar.gz"
+end
+
 --- The command with which luastream does one of the jobs in pipeline.lua.
 function events.luastream(job, input, output, flags)
   local command = "'%s/build/luastream' %s '%s/tools/benchmark/pipeline.lua' %s '%s' '%s'"

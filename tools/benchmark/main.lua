@@ -8,6 +8,7 @@ local FAMILIES = {
   require "workloads.files",
   require "workloads.reload",
   require "workloads.state",
+  require "workloads.peers",
   require "workloads.kafka",
   require "workloads.join",
   require "workloads.http",

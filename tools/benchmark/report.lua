@@ -34,6 +34,12 @@ function report.heading()
   )
 end
 
+--- A line of words in place of figures.
+function report.note(name, words)
+  print(("%-12s %s"):format(name, words))
+  io.stdout:flush()
+end
+
 --- How many times faster `ours` is than `other`, and than an optional `peer`, by `clock`.
 --- Each has `cpu` and `wall` seconds; `against` and `peer_name` say who they are.
 function report.race(name, race)

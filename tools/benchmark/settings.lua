@@ -11,10 +11,14 @@ while words[1] do
 end
 local kind = assert(documents.kinds[options.documents], "unknown --documents")
 
+--- tools/bench has left the folder in which it was called.
+local function from_caller(path) return path:find "^/" and path or os.getenv "OLDPWD" .. "/" .. path end
+
 return {
   root = arg[1],
   workloads = workloads,
   documents = options.documents,
   count = tonumber(options.count) or math.floor(500000 / kind.weight),
   runs = tonumber(options.runs),
+  chart = options.chart and from_caller(options.chart),
 }

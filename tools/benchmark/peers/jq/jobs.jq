@@ -1,0 +1,11 @@
+# usage: jq -nc -L FOLDER 'include "jobs"; JOB' < INPUT
+def filter: inputs | select(.request.status >= 400);
+
+def edit: inputs | .total = .price * .quantity | del(.user.email);
+
+def reshape: inputs | {id, user: .user.id, path: .request.path, total: (.price * .quantity)};
+
+def aggregate:
+  foreach inputs as {user: {$id}, $quantity} ({};
+    .[$id] as $total | setpath([$id]; {count: ($total.count + 1), quantity: ($total.quantity + $quantity)});
+    .[$id]);

@@ -1,0 +1,5 @@
+transforms:
+  job:
+    type: filter
+    inputs: [events]
+    condition: int!(.request.status) >= 400
