@@ -73,6 +73,22 @@ describe("a fold from Kafka #integration", function()
     assert.matches("has another member", process:log())
   end)
 
+  it("does not take a dead member for a rival because the broker was down", function()
+    local topic, group = kafka.topic(2):send_numbered(1, 4), servers.unique "g"
+    local process = box:start(from(topic, group) .. COUNTING .. ":to '-'")
+    box.eventually(function() return #box.split(process:output()) == 4 end)
+    local other = box:start(from(topic, group) .. ":to '-'")
+    box.eventually(function()
+      topic:send_numbered(1, 20)
+      return other:output() ~= ""
+    end)
+    other:stop "KILL"
+    servers.crash "kafka"
+    box.sleep(4)
+    assert(not process:status(), process:log())
+    servers.start "kafka"
+  end)
+
   it("closes a window only when every partition has passed it", function()
     local topic, records = kafka.topic(3), {}
     for n = 0, 29999 do

@@ -109,6 +109,7 @@ static void take(ls_kafka_consumer *self, partition_list *list) {
  * offsets are committed with the unassignment, so the next owner repeats nothing. */
 static void hand_over(ls_kafka_consumer *self, const partition_list *list) {
   self->is_member = false;
+  self->shared_since = 0;
   for (int i = 0; i < list->cnt; i++) {
     ls_port_send(&self->client.owner, LS_REVOKED, (int)partition_at(self, list, i)->base.lane,
                  NULL);

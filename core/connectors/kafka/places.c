@@ -84,6 +84,8 @@ bool ls_places_keep(ls_kafka_consumer *self) {
 
 void ls_places_look(ls_kafka_consumer *self) {
   ls_places_keep(self);
+  /* A member that has died expires only while the broker runs. */
+  if (self->shared_since > 0 && self->client.down) self->shared_since = ls_clock();
   if (self->shared_since == 0 || ls_clock() < self->shared_since + ls_consumer_patience(self))
     return;
   refuse(self,

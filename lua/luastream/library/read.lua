@@ -112,7 +112,7 @@ end)
 ---@param endpoint luastream.Endpoint
 ---@param list any[]
 local function read_server(endpoint, list)
-  if endpoint.remembers then
+  if endpoint.options.group then
     script.fail "ls.read: it reads all that is there, so it takes no group"
   end
   endpoint.peeks = true

@@ -1,5 +1,4 @@
 --- The workloads that run file to file. A time is that of the whole process.
-local documents = require "documents"
 local events = require "events"
 local measure = require "measure"
 local process = require "process"
@@ -94,11 +93,8 @@ local function threads(name)
 end
 
 local function archive(name)
-  local function as_entry(json, id) return documents.tar_entry(("events/%d.json"):format(id), json) end
-  local count = math.floor(settings.count * 0.4)
-  events.pipe_to("gzip >events.tar.gz", count, as_entry, documents.TAR_END)
   race(name, {
-    ours = events.luastream("edit", "events.tar.gz", "out.ndjson"),
+    ours = events.luastream("edit", events.archive(), "out.ndjson"),
     other = "tar -xzOf events.tar.gz >/dev/null",
     jq = ("tar -xzOf events.tar.gz | jq -c '%s' >out.ndjson"):format(events.EDIT),
     against = "tar -xzOf alone",
