@@ -3,6 +3,7 @@ project(luastream VERSION 0.1.0 LANGUAGES C
   DESCRIPTION "A stream engine whose pipelines are plain Lua")
 
 option(LUASTREAM_SANITIZE "Build with ASan and UBSan" OFF)
+option(LUASTREAM_RACES "Build with ThreadSanitizer" OFF)
 option(LUASTREAM_FUZZ "Build the libFuzzer targets too (needs clang)" OFF)
 option(LUASTREAM_PORTABLE "Scan with plain loops instead of SSE2 or NEON" OFF)
 
@@ -18,6 +19,9 @@ if(LUASTREAM_SANITIZE OR LUASTREAM_FUZZ)
   add_compile_options(-g -fsanitize=address,undefined -fno-sanitize-recover=all
     $<$<BOOL:${LUASTREAM_FUZZ}>:-fsanitize=fuzzer-no-link>)
   add_link_options(-fsanitize=address,undefined)
+elseif(LUASTREAM_RACES)
+  add_compile_options(-g -fsanitize=thread)
+  add_link_options(-fsanitize=thread)
 else()
   include(CheckIPOSupported)
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)

@@ -14,6 +14,7 @@ local FAMILIES = {
   require "workloads.http",
   require "workloads.serve",
   require "workloads.s3",
+  require "workloads.survey",
 }
 
 local workloads, all = {}, {}
