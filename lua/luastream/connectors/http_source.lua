@@ -30,10 +30,7 @@ local http_source = {
       "start",
       { default = "earliest", values = { "earliest", "latest" }, doc = "without a position" }
     ),
-    schema.boolean(
-      "until_end",
-      { default = false, doc = "read what is there at the start, and end" }
-    ),
+    records.until_end,
     schema.choice("format", {
       default = "json",
       values = { "json", "text", "bytes", "dead_letter" },

@@ -22,7 +22,11 @@ local start_type = schema.type(
   end
 )
 
+local until_end =
+  schema.boolean("until_end", { default = false, doc = "read what is there at the start, and end" })
+
 local records = {
+  until_end = until_end,
   --- By a source's `format`.
   KINDS = { json = C.LS_RAW, text = C.LS_TEXT, bytes = C.LS_TEXT, dead_letter = C.LS_JSON },
   options = {
@@ -30,10 +34,7 @@ local records = {
       "start",
       { default = "earliest", doc = "where a partition begins if the group has no offset for it" }
     ),
-    schema.boolean(
-      "until_end",
-      { default = false, doc = "read what is there at the start, and end" }
-    ),
+    until_end,
     schema.choice("format", {
       default = "json",
       values = { "json", "text", "bytes", "dead_letter" },
