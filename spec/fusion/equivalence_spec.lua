@@ -1,5 +1,8 @@
 local C = require("luastream.core").C
 local Loop = require "luastream.fusion.loop"
+local Survey = require "luastream.fusion.survey"
+local alarm = require "luastream.engine.alarm"
+local environment = require "luastream.engine.environment"
 local ffi = require "ffi"
 local ls = require "luastream"
 local operation = require "luastream.fusion.operation"
@@ -15,7 +18,8 @@ local function path()
   return text
 end
 
---- `P` is a path, `E` an expression and `S` a statement.
+--- `P` is a path, `E` an expression, `S` a statement and `R` a result. `H` is a helper, `A` its argument,
+--- and `X` a statement that may replace one.
 local GRAMMAR = {
   E = {
     "P",
@@ -50,6 +54,10 @@ local GRAMMAR = {
     "(P ~= nil)",
     "P[1]",
     "select(2, 0, P)",
+    "H(A, A)",
+    "(H(A))",
+    "H(H(A, A))",
+    "{ H(A) }",
   },
   S = {
     "P = E",
@@ -85,6 +93,29 @@ local GRAMMAR = {
     "if P == nil then return R end",
     "msg.key = type(P)",
     "if P == 1 then msg:reject(type(P)) end",
+    "H(A, A)",
+    "H(d)",
+    "H(A, H(A))",
+    "u = H(A, A) or u",
+    "n, u = 0, select(2, H(A, A)) or u",
+    "local x, y = H(A, A) if type(x) == 'table' then x.c = y end",
+    "apply(H, A)",
+    "for _, v in pairs(H(A) or {}) do if type(v) == 'table' then H(v) end end",
+    "if P then X end H(d)",
+  },
+  H = { "first", "second", "global", "M.field", "M.inner.field", "same", "look" },
+  A = { "d", "d", "d", "u", "P", "P", "new", "E" },
+  X = {
+    "first = mark",
+    "second, first = same, second",
+    "global = mark",
+    "look = mark",
+    "M.field = mark",
+    "M.inner = { field = mark }",
+    "rawset(M.inner, 'field', mark)",
+    "_G['glo' .. 'bal'] = mark",
+    "pcall(function() first = mark end)",
+    "replace(M)",
   },
   R = {
     "d",
@@ -99,58 +130,82 @@ local GRAMMAR = {
     "(P and d or E)",
     "{ b = E, c = 1 }",
     "new",
+    "H(d, A)",
+    "d, H(A)",
   },
 }
 
 local function expand(text, depth)
   return (
-    text:gsub("%f[%w][PESR]%f[%W]", function(symbol)
+    text:gsub("%f[%w][PESRHAX]%f[%W]", function(symbol)
       if symbol == "P" or (symbol == "E" and depth > 2) then return path() end
+      if symbol == "A" and depth > 3 then return "d" end
       return depth > 3 and symbol == "S" and "u = u" or expand(pick(GRAMMAR[symbol]), depth + 1)
     end)
   )
 end
 
-local STEP = [[
-local ls, shared, kept = ..., { b = { c = 1 } }, nil
+local PRELUDE = [[
+local ls, shared, kept, depth = ..., { b = { c = 1 } }, nil, 0
+local M, look, first, second = { inner = {} }, type, nil, nil
+local msg = { reject = function() end }
 local function same(value) return value end
 local function mark(value) if type(value) == "table" then value.d = "marked" end end
-return function(d, msg) local u, n, new = d, 0, { a = 1 }; %s; return %s end]]
+local function apply(fn, value) return fn(value) end
+local function replace(module) module.field = mark end]]
 
-local function random_steps()
-  local steps = {}
+--- The count of calls ends recursion.
+local HELPER = [[
+function %s(%s) depth = depth + 1 if type(d) ~= "table" or depth > 20 then return u end
+  local n, new = 0, { a = 1 }; u = u or d; %s; return %s end]]
+
+local STEP = "function(d, msg) depth = 0 local u, n, new = d, 0, { a = 1 }; %s; return %s end,"
+
+local function statements(most) return expand(("S; "):rep(math.random(0, most)) .. "u = u", 0) end
+
+--- A script that returns its steps, and their roles.
+local function random_script()
+  local lines, roles = { PRELUDE }, {}
+  for _, name in ipairs { "first", "second", "global", "M.field", "M.inner.field" } do
+    local parameters = pick { "d, u", "d, u", "d, u", "u, d", "d, u, ..." }
+    local result = expand(pick { "R", "R", "u", "P", "" }, 1)
+    lines[#lines + 1] = HELPER:format(name, parameters, statements(2), result)
+  end
+  lines[#lines + 1] = "return {"
   for i = 1, pick { 1, 1, 2, 2, 3, 4 } do
-    local role = pick { "map", "map", "map", "map", "filter", "key" }
-    local result = role == "filter" and "P ~= 2 and (E or true)"
-      or role == "key" and "type(E)"
-      or "R"
-    steps[i] = {
-      role = role,
-      source = STEP:format(expand(("S; "):rep(math.random(0, 3)) .. "u = u", 0), expand(result, 0)),
-    }
+    roles[i] = pick { "map", "map", "map", "map", "filter", "key" }
+    local result = ({ filter = "P ~= 2 and (E or true)", key = "type((E))", map = "R" })[roles[i]]
+    lines[#lines + 1] = STEP:format(statements(3), expand(result, 0))
   end
   if chance(0.15) then
-    steps[#steps + 1] =
-      { role = "expand", source = STEP:format("u = u", expand(pick { "{ E, E }", "R" }, 0)) }
+    roles[#roles + 1] = "expand"
+    lines[#lines + 1] = STEP:format("u = u", expand(pick { "{ E, E }", "R" }, 0))
   end
-  return steps
+  local source = table.concat(lines, "\n") .. "}"
+  return chance(0.2) and alarm.instrument(source) or source, roles
+end
+
+---@return luastream.Operation[]
+---@return table globals
+local function analyse(source, roles)
+  local globals, operations = environment.new("script.lua", {}), {}
+  globals[alarm.NAME] = function() end
+  local steps = assert(load(source, "=script", "t", globals))(ls)
+  local survey = Survey.new(steps)
+  for i, role in ipairs(roles) do
+    operations[i] = operation.analyse({ role = role, fn = steps[i] }, { id = i }, survey)
+  end
+  return operations, globals
 end
 
 --- Each result as a line. Which of several faults a failure names may differ, so only its kind counts.
-local function run(steps, documents, full_tables)
-  local operations, lines = {}, {}
-  for i, step in ipairs(steps) do
-    operations[i] = operation.analyse(
-      { role = step.role, fn = assert(loadstring(step.source))(ls) },
-      { id = i }
-    )
-  end
-  local batch = C.ls_batch_new(nil, 0)
+local function run(loop, documents)
+  local batch, lines = C.ls_batch_new(nil, 0), {}
   for _, document in ipairs(documents) do
     C.ls_batch_add_value(batch, nil, C.LS_JSON, document, #document)
   end
   local cursor = C.ls_cursor_new(batch, 2 ^ 16)
-  Loop.new(operations, full_tables):advance(cursor)
+  loop:advance(cursor)
   for i = 0, cursor.out.count - 1 do
     local record = cursor.out.records[i]
     lines[i + 1] = record.failure ~= nil and "failure " .. record.failure.kind
@@ -163,41 +218,49 @@ local function run(steps, documents, full_tables)
   C.ls_batch_settle(cursor.out)
   C.ls_cursor_free(cursor)
   C.ls_batch_settle(batch)
-  return lines, operations
+  return lines
 end
 
 describe("partial tables and shape encoders", function()
   it("give the bytes that full tables give, for random steps on random documents", function()
-    local partial_cases, results = 0, 0
+    local partial_cases, helper_cases, results = 0, 0, 0
     random.cases(tonumber(os.getenv "LUASTREAM_CASES") or 1500, function()
-      local steps, documents = random_steps(), {}
+      local documents, source, roles = {}, random_script()
       for i = 1, chance(0.02) and 400 or 20 do -- the longer ones are compiled
         documents[i] = random.document()
       end
-      local expected = run(steps, documents, true)
-      local found, operations = run(steps, documents, false)
+      local expected = run(Loop.new(analyse(source, roles), true), documents)
+      local operations = analyse(source, roles)
+      local found = run(Loop.new(operations), documents)
       for i = 1, math.max(#expected, #found) do
         if expected[i] ~= found[i] then
-          local sources = {}
-          for n, step in ipairs(steps) do
-            sources[n] = step.role .. " " .. step.source:match "return function.*"
-          end
-          error(
-            ("%s\nresult %d is\n%s\nbut should be\n%s"):format(
-              table.concat(sources, "\n"),
-              i,
-              found[i],
-              expected[i]
-            )
-          )
+          local report = "%s\n%s\nresult %d is\n%s\nbut should be\n%s"
+          error(report:format(source, table.concat(roles, " "), i, found[i], expected[i]))
         end
         results = results + (found[i]:find "^failure" and 0 or 1)
       end
-      partial_cases = partial_cases + (operations[1].uses.whole and 0 or 1)
+      if not operations[1].uses.whole then
+        partial_cases = partial_cases + 1
+        helper_cases = helper_cases + (operations[1].bindings and 1 or 0)
+      end
     end)
     assert.is_true(
-      partial_cases > 750 and results > 7500,
-      "the cases hardly exercise the fast path"
+      partial_cases > 600 and helper_cases > 150 and results > 7500,
+      ("the cases hardly exercise the fast path: %d, %d and %d"):format(
+        partial_cases,
+        helper_cases,
+        results
+      )
     )
+  end)
+
+  it("give way to full tables when code outside the plan replaces a helper", function()
+    local source = "function edit(d) d.a = 1 end return { function(d) edit(d) return d end }"
+    local operations, globals = analyse(source, { "map" })
+    local loop = Loop.new(operations)
+    assert.is_nil(operations[1].uses.whole)
+    assert.matches('{"b":2,"a":1}', run(loop, { '{"b":2}' })[1], 1, true)
+    function globals.edit(doc) doc.c = doc.b end
+    assert.matches('{"b":2,"c":2}', run(loop, { '{"b":2}' })[1], 1, true)
   end)
 end)

@@ -1,16 +1,37 @@
+local Survey = require "luastream.fusion.survey"
+local alarm = require "luastream.engine.alarm"
+local environment = require "luastream.engine.environment"
 local paths = require "luastream.fusion.paths"
-local usage = require "luastream.fusion.usage"
 
---- What a map with this body uses, as "reads / writes".
-local function uses(body, warm_up)
-  local fn = assert(loadstring("local other = ... return function(d, msg) " .. body .. " end"))(
-    function() end
-  )
-  if warm_up then warm_up(fn) end
-  local tree = usage(fn, 1, true)
+local function usage(fn, parameter, may_return)
+  local how = { survey = Survey.new { fn }, may_return = may_return, follows_calls = true }
+  return require "luastream.fusion.usage"(fn, parameter, how)
+end
+
+local function describe_tree(tree)
   if tree.whole then return "all" end
   local read, written = paths.list(tree)
   return table.concat(read, " ") .. " / " .. table.concat(written, " ")
+end
+
+--- What a map with this body uses, as "reads / writes".
+local function uses(body, warm_up)
+  local fn =
+    assert(loadstring("local other = ... return function(d, msg) " .. body .. " end"))(print)
+  if warm_up then warm_up(fn) end
+  return describe_tree(usage(fn, 1, true))
+end
+
+--- The same, after some definitions. It must not matter whether a server has added its checks.
+local function uses_after(definitions, body)
+  local source, found = ("%s return function(d) %s end"):format(definitions, body), {}
+  for i, text in ipairs { source, alarm.instrument(source) } do
+    local globals = environment.new("script.lua", {})
+    globals[alarm.NAME] = alarm.check
+    found[i] = describe_tree(usage(assert(load(text, "=script", "t", globals))(), 1, true))
+  end
+  assert.equal(found[1], found[2])
+  return found[1]
 end
 
 describe("the bytecode pass", function()
@@ -83,4 +104,52 @@ describe("the bytecode pass", function()
       )
     end
   )
+end)
+
+describe("the bytecode pass, at a call,", function()
+  local SET = "local function set(t) t.x = t.y return t end"
+
+  it("follows arguments, results, nested helpers and tail calls", function()
+    assert.equal("y / x", uses_after(SET, "set(d) return d"))
+    assert.equal("y / x", uses_after(SET, "return set(set(d))"))
+    assert.equal("a.y / a.x a.z", uses_after(SET, "set(d.a).z = 1 return d"))
+    local outer = SET .. " local function outer(n, t) return set(t.a), n end"
+    assert.equal("a.y / a.x", uses_after(outer, "outer(1, d) return d"))
+    local apply = SET .. " local function apply(f, t) return f(t) end"
+    assert.equal("y / x", uses_after(apply, "return apply(set, d)"))
+  end)
+
+  it("finds globals, fields of modules, and locals that were declared first", function()
+    assert.equal(" / x", uses_after("function set(t) t.x = 1 end", "set(d) return d"))
+    assert.equal(" / x", uses_after("local f function f(t) t.x = 1 end", "f(d) return d"))
+    local module = "local M = { inner = {} } function M.inner.set(t) t.x = 1 end"
+    assert.equal(" / x", uses_after(module, "M.inner.set(d) return d"))
+  end)
+
+  it("needs all of it if the helper keeps it, recurs or takes varargs", function()
+    assert.equal("all", uses_after("local k local function f(t) k = t end", "f(d) return d"))
+    assert.equal("all", uses_after("local function f(t) return 1, t end", "f(d) return d"))
+    assert.equal("all", uses_after("local function f(t) return t.a and f(t) end", "f(d) return d"))
+    assert.equal("all", uses_after("local function f(...) end", "f(d) return d"))
+    assert.equal("all", uses_after(SET, "return { set(d) }"))
+  end)
+
+  it("needs all of it if any code could replace the helper", function()
+    local definitions = SET .. " local M = { set = set } global = set"
+    for _, body in ipairs {
+      "set(d) set = print",
+      "set(d) swap()",
+      "global(d) global = print",
+      "global(d) _G[d.name] = print",
+      "M.set(d) M.set = print",
+      "M.set(d) rawset(M, d.name, print)",
+      "(d.a or M).set(d)",
+      "set(d) debug.setupvalue(swap, 1, print)",
+      "global(d) loadstring(d.code)()",
+    } do
+      local swap = " local function swap() pcall(function() set = print end) end"
+      assert.equal("all", uses_after(definitions .. swap, body .. " return d"), body)
+    end
+    assert.equal("all", uses_after("local look = type", "look(d) look = print return d"))
+  end)
 end)

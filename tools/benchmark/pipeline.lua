@@ -42,16 +42,25 @@ function workloads.whole(events)
   end)
 end
 
--- The doc goes where the bytecode pass cannot follow, so all of it is built and encoded again.
+local function total_of(doc) return doc.price * doc.quantity end
+
+local function anonymise(user) user.email = nil end
+
+local function edit(doc)
+  doc.total = total_of(doc)
+  anonymise(doc.user)
+  return doc
+end
+
+function workloads.helper(events)
+  return events:map(function(doc) return edit(doc) end)
+end
+
+-- The doc chooses the function, which the bytecode pass cannot follow, so all of it is built and
+-- encoded again.
 function workloads.opaque(events)
-  local function edit(doc)
-    doc.total = doc.price * doc.quantity
-    doc.user.email = nil
-  end
-  return events:map(function(doc)
-    edit(doc)
-    return doc
-  end)
+  local editors = {}
+  return events:map(function(doc) return (editors[doc.type] or edit)(doc) end)
 end
 
 function workloads.rejects(events)

@@ -4,8 +4,8 @@ local calls = require "luastream.folds.calls"
 local core = require "luastream.core"
 local event_time = require "luastream.folds.event_time"
 local failures = require "luastream.engine.failures"
+local operation = require "luastream.fusion.operation"
 local panes = require "luastream.folds.panes"
-local paths = require "luastream.fusion.paths"
 local runtime = require "luastream.fusion.runtime"
 local shapes = require "luastream.fusion.shapes"
 local time = require "luastream.library.time"
@@ -65,7 +65,8 @@ function Windows.new(stage, job, verdicts)
     slide = micros(args.slide or args.size),
     gap = args.gap and micros(args.gap),
     clock = Clock.new(job, node.fold_inputs, micros(args.lateness), args.idle),
-    copies_doc = args.slide ~= nil and paths.may_change(stage.operations[#stage.operations].uses),
+    copies_doc = args.slide ~= nil
+      and operation.may_change_doc(stage.operations[#stage.operations]),
     prefixes = {},
     earliest_due = -math.huge,
     write = calls.writer(shapes(runtime.emit)),

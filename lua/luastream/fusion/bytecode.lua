@@ -5,12 +5,14 @@ local set = require "luastream.set"
 local util = require "jit.util"
 
 ---@class luastream.Instruction
+---@field pc integer
 ---@field op string
 ---@field a integer
 ---@field b integer
 ---@field c integer
 ---@field d integer
 ---@field target integer where it jumps to, if it does
+---@field is_target boolean? another may jump to it
 
 local bytecode = {}
 
@@ -28,6 +30,7 @@ function bytecode.instructions(fn)
     local word = assert(util.funcbc(fn, pc))
     local at, d = bit.band(word, 0xFF) * NAME_WIDTH, bit.rshift(word, 16)
     list[pc] = {
+      pc = pc,
       op = opcode_names:sub(at + 1, at + NAME_WIDTH):match "%S+",
       a = bit.band(bit.rshift(word, 8), 0xFF),
       b = bit.rshift(d, 8),
@@ -35,6 +38,9 @@ function bytecode.instructions(fn)
       d = d,
       target = pc + 1 + d - JUMP_BIAS,
     }
+  end
+  for _, i in ipairs(list) do
+    if list[i.target] then list[i.target].is_target = true end
   end
   return list
 end

@@ -1,30 +1,30 @@
 --- What each opcode does with the values in a function's registers, as far as the bytecode pass
---- cares. A register holds a set of what its value may be: paths, and the marks below.
+--- cares. A register holds a set of what its value may be: paths, functions of the script's, and the
+--- marks below.
 local bytecode = require "luastream.fusion.bytecode"
 local ffi = require "ffi"
 local paths = require "luastream.fusion.paths"
 local util = require "jit.util"
 
-local OTHER, SCALAR = "other", "scalar"
+local OTHER, SCALAR, NOTHING = "other", "scalar", "nothing"
 --- The functions that neither change nor keep their argument.
 local TYPE, PAIRS, NEXT = "type", "pairs", "next"
 local MARKS = { [type] = TYPE, [pairs] = PAIRS, [ipairs] = PAIRS, [next] = NEXT }
+local make_whole = paths.make_whole
 local UNKNOWN = { [OTHER] = true }
 
 --- A loop that walks down a document would make paths without end.
 local MOST_DEPTH = 8
 local FIRST_ARGUMENT = ffi.abi "gc64" and 2 or 1
 
----@alias luastream.Values table<luastream.Paths|string, true> shared, so never changed
+---@alias luastream.Values table<luastream.Paths|function|string, true> shared, so never changed
 
 ---@class luastream.Flow
 ---@field registers table<integer, luastream.Values> at one instruction; unknown ones are absent
 ---@field fn function
----@field root luastream.Paths
----@field may_return boolean
----@field literals table<luastream.Instruction, luastream.Paths> the tables that it makes, followed alike
----@field returned luastream.Values
-local Flow = { OTHER = OTHER, UNKNOWN = UNKNOWN }
+---@field pass luastream.Pass
+---@field returned luastream.Values its first result; any others escape
+local Flow = { NOTHING = NOTHING, UNKNOWN = UNKNOWN }
 Flow.__index = Flow
 
 ---@param visit fun(path: luastream.Paths)
@@ -34,15 +34,11 @@ function Flow:each_path(register, visit)
   end
 end
 
---- Whether a register holds nothing but `mark`.
-function Flow:is(register, mark)
+--- What a register holds, if that is one thing for certain.
+function Flow:only(register)
   local values = self.registers[register] or UNKNOWN
-  return values[mark] and not next(values, (next(values)))
+  return not next(values, (next(values))) and next(values) or nil
 end
-
---- A change to something inside a scanned value may be a change to any of it.
----@param path luastream.Paths
-local function make_whole(path) (path.inside or path).whole = true end
 
 --- The registers' values go where they cannot be followed.
 function Flow:escape(first, last)
@@ -87,7 +83,7 @@ function Flow:operate(...)
   local is_plain = true
   for _, register in ipairs { ... } do
     for value in pairs(self.registers[register] or UNKNOWN) do
-      is_plain = is_plain and value ~= OTHER and not (type(value) == "table" and value.is_literal)
+      is_plain = is_plain and (value == SCALAR or type(value) == "table" and not value.is_literal)
     end
   end
   for _, register in ipairs { ... } do
@@ -98,24 +94,51 @@ function Flow:operate(...)
   return is_plain and { [SCALAR] = true } or UNKNOWN
 end
 
-function Flow:load(register, value)
-  self.registers[register] = type(value) == "function"
-      and MARKS[value]
-      and { [MARKS[value]] = true }
-    or nil
+--- Loads an upvalue or a global.
+---@param i luastream.Instruction
+---@param holder function|table
+---@param key integer|string
+function Flow:load(i, holder, key, value)
+  local mark = type(value) == "function" and MARKS[value]
+  self.registers[i.a] = mark and not self.pass.survey:is_assigned(holder, key) and { [mark] = true }
+    or self.pass:helper_at(self.fn, i.pc)
+end
+
+--- Follows a call into a helper that gets a path. Returns its first result, or nil if it cannot.
+---@return luastream.Values?
+function Flow:enter(base, argument_count)
+  local helper, arguments, gets_path = self:only(base), {}, false
+  if type(helper) ~= "function" then return nil end
+  for parameter = 0, argument_count - 1 do
+    local register = base + FIRST_ARGUMENT + parameter
+    arguments[parameter] = self.registers[register]
+    -- Which steps see the doc shapes the plan, so it must not depend on what can be followed.
+    self:each_path(register, function(path)
+      gets_path, path.tested = true, true
+    end)
+  end
+  return gets_path and self.pass:follow_call(helper, arguments) or nil
+end
+
+function Flow:give_back(register)
+  for value in pairs(self.registers[register] or UNKNOWN) do
+    self.returned[value] = true
+  end
 end
 
 ---@param starts_loop? boolean it has one argument, and three results
 function Flow:call(base, argument_count, starts_loop)
   local first = base + FIRST_ARGUMENT
-  local iterated = starts_loop and self:is(base, PAIRS) and (self.registers[first] or UNKNOWN)
-  if not iterated and not self:is(base, TYPE) then
+  local iterated = starts_loop and self:only(base) == PAIRS and (self.registers[first] or UNKNOWN)
+  local result = self:enter(base, argument_count)
+  if not (result or iterated or self:only(base) == TYPE) then
     self:escape(base)
     self:escape(first, first + argument_count - 1)
   end
   self:test(first)
   if iterated then self:within(first, scan) end
   self:forget(base, math.huge)
+  self.registers[base] = result
   if iterated then
     self.registers[base], self.registers[base + 1] = { [NEXT] = true }, iterated
   end
@@ -141,27 +164,39 @@ rule("NOT", function(flow, i)
   flow:test(i.d)
   flow.registers[i.a] = { [SCALAR] = true }
 end)
-rule("USETS USETN USETP UCLO JMP LOOP ISNEXT ITERL RET0", function() end)
+rule("USETS USETN USETP UCLO JMP LOOP ISNEXT ITERL", function() end)
 rule("KSTR KSHORT KNUM KPRI", function(flow, i) flow.registers[i.a] = { [SCALAR] = true } end)
 rule("KCDATA", function(flow, i) flow:forget(i.a) end)
 rule("KNIL", function(flow, i) flow:forget(i.a, i.d) end)
 rule("VARG", function(flow, i) flow:forget(i.a, math.huge) end)
 rule("MOV", function(flow, i) flow.registers[i.a] = flow.registers[i.d] end)
-rule("UGET", function(flow, i) flow:load(i.a, select(2, debug.getupvalue(flow.fn, i.d + 1))) end)
 rule(
-  "GGET",
-  function(flow, i) flow:load(i.a, rawget(getfenv(flow.fn), bytecode.constant(flow.fn, i.d))) end
+  "UGET",
+  function(flow, i) flow:load(i, flow.fn, i.d + 1, select(2, debug.getupvalue(flow.fn, i.d + 1))) end
 )
+rule("GGET", function(flow, i)
+  local globals, name = getfenv(flow.fn), bytecode.constant(flow.fn, i.d)
+  flow:load(i, globals, name, rawget(globals, name))
+end)
 
 rule("USETV", function(flow, i) flow:escape(i.d) end)
 rule("GSET", function(flow, i) flow:escape(i.a) end)
-rule("TSETM", function(flow, i) flow:escape(i.a - 1) end)
-rule("RET", function(flow, i) flow:escape(i.a, i.a + i.d - 2) end)
-rule("RETM", function(flow, i) flow:escape(i.a, i.a + i.d - 1) end)
+
+-- An opcode with an M also takes all the results of a call. Only the first of those can be a path.
+rule("TSETM", function(flow, i) flow:escape(i.a - 1, i.a) end)
 rule("CALL", function(flow, i) flow:call(i.a, i.c - 1, i.c == 2 and i.b == 4) end)
-rule("CALLM", function(flow, i) flow:call(i.a, i.c) end)
-rule("CALLT", function(flow, i) flow:call(i.a, i.d - 1) end)
-rule("CALLMT", function(flow, i) flow:call(i.a, i.d) end)
+rule("CALLM", function(flow, i) flow:call(i.a, i.c + 1, i.c == 0 and i.b == 4) end)
+
+rule("CALLT CALLMT", function(flow, i)
+  flow:call(i.a, i.op == "CALLT" and i.d - 1 or i.d + 1)
+  flow:give_back(i.a)
+end)
+
+rule("RET0", function(flow) flow.returned[NOTHING] = true end)
+rule("RET1 RET RETM", function(flow, i)
+  flow:give_back(i.a)
+  flow:escape(i.a + 1, i.a + (i.op == "RETM" and i.d or i.d - 2))
+end)
 
 rule("ISLT ISGE ISLE ISGT", function(flow, i) flow:operate(i.a, i.d) end)
 rule("UNM", function(flow, i) flow.registers[i.a] = flow:operate(i.d) end)
@@ -193,7 +228,7 @@ rule("FORI FORL", function(flow, i)
 end)
 
 rule("ITERC ITERN", function(flow, i)
-  local values = flow:is(i.a - 3, NEXT) and flow:within(i.a - 2, scan) or nil
+  local values = flow:only(i.a - 3) == NEXT and flow:within(i.a - 2, scan) or nil
   flow:escape(values and i.a - 1 or i.a - 3, i.a - 1)
   flow:forget(i.a, math.huge)
   flow.registers[i.a + 1] = values
@@ -211,13 +246,14 @@ rule("TGETB TGETV", function(flow, i)
 end)
 
 rule("TGETS", function(flow, i)
-  flow.registers[i.a] = flow:within(i.b, function(path)
-    path.whole = path.whole or path.depth == MOST_DEPTH or nil
-    local field = path.depth == MOST_DEPTH and path
-      or paths.child(path, bytecode.constant(flow.fn, i.c))
-    field.read = true
-    return field
-  end)
+  flow.registers[i.a] = flow.pass:helper_at(flow.fn, i.pc)
+    or flow:within(i.b, function(path)
+      path.whole = path.whole or path.depth == MOST_DEPTH or nil
+      local field = path.depth == MOST_DEPTH and path
+        or paths.child(path, bytecode.constant(flow.fn, i.c))
+      field.read = true
+      return field
+    end)
 end)
 
 rule("TSETB TSETV", function(flow, i)
@@ -235,21 +271,13 @@ rule("TSETS", function(flow, i)
 end)
 
 rule("TNEW TDUP", function(flow, i)
-  local literal = flow.literals[i] or paths.root()
+  local literal = flow.pass.literals[i] or paths.root()
   for name in pairs(i.op == "TDUP" and bytecode.constant(flow.fn, i.d) or {}) do
     if type(name) == "string" then paths.child(literal, name).written = true end
     literal.whole = literal.whole or type(name) ~= "string"
   end
-  flow.literals[i], flow.registers[i.a], literal.is_literal = literal, { [literal] = true }, true
-end)
-
-rule("RET1", function(flow, i)
-  for value in pairs(flow.registers[i.a] or UNKNOWN) do
-    flow.returned[value] = true
-  end
-  flow:each_path(i.a, function(path)
-    if not path.is_literal and (path ~= flow.root or not flow.may_return) then make_whole(path) end
-  end)
+  flow.pass.literals[i], flow.registers[i.a], literal.is_literal =
+    literal, { [literal] = true }, true
 end)
 
 return Flow

@@ -1,5 +1,6 @@
 --- A compiled list of operations, which runs over the records of a cursor.
 local C = require("luastream.core").C
+local Survey = require "luastream.fusion.survey"
 local activity = require("luastream.core").context.activity
 local ffi = require "ffi"
 local generate = require "luastream.fusion.generate"
@@ -16,6 +17,8 @@ local writes = require "luastream.engine.writes"
 ---@field private fields luastream.LaidField[] anchors the names that `layout` points to
 ---@field private layout any
 ---@field private instantiate fun(): function
+---@field private instantiate_full fun(): function
+---@field private bindings table<luastream.Binding, true>? by which its operations' helpers were found
 ---@field private calls integer[] by operation, shared with its forks
 ---@field tally fun(calls: integer[])? told after each advance
 ---@field private skims boolean
@@ -25,6 +28,9 @@ Loop.__index = Loop
 
 local FULL_TABLES = os.getenv "LUASTREAM_FULL_TABLES" == "1"
 
+---@param source string
+local function compile(source) return assert(loadstring(source, "=luastream.loop")) end
+
 ---@param operations luastream.Operation[]
 ---@param full_tables? boolean
 ---@param skims? boolean no operation sees the doc, and raw records are to stay unparsed
@@ -32,9 +38,13 @@ local FULL_TABLES = os.getenv "LUASTREAM_FULL_TABLES" == "1"
 function Loop.new(operations, full_tables, skims)
   full_tables = not skims and (full_tables or FULL_TABLES)
   local source, fields = generate(operations, full_tables)
-  local result_keys
+  local result_keys, bindings
   for _, operation in ipairs(operations) do
     if operation.role == "map" then result_keys = operation.result_keys end
+    for binding in pairs(operation.bindings or {}) do
+      bindings = bindings or {}
+      bindings[binding] = true
+    end
   end
   local emit = full_tables and runtime.emit or shapes(runtime.emit, result_keys)
   local layout = ffi.new("ls_field[?]", #fields)
@@ -44,11 +54,16 @@ function Loop.new(operations, full_tables, skims)
     laid.parent, laid.read = field.parent, field.read
     laid.first_child, laid.child_count = field.first_child, field.child_count
   end
-  local chunk = assert(loadstring(source, "=luastream.loop"))
+  local chunk = compile(source)
   local calls = ffi.new("double[?]", #operations + 1)
   local function instantiate() return chunk(runtime, operations, emit, calls) end
+  local function instantiate_full()
+    return compile((generate(operations, true)))(runtime, operations, runtime.emit, calls)
+  end
   return setmetatable({
     calls = calls,
+    bindings = not skims and bindings or nil,
+    instantiate_full = instantiate_full,
     instantiate = instantiate,
     fields = fields,
     layout = layout,
@@ -62,6 +77,8 @@ function Loop:fork()
   return setmetatable({
     loop = self.instantiate(),
     instantiate = self.instantiate,
+    instantiate_full = self.instantiate_full,
+    bindings = self.bindings,
     calls = self.calls,
     tally = self.tally,
     fields = self.fields,
@@ -78,6 +95,9 @@ end
 ---@return luastream.Run run which is over
 function Loop:advance(cursor, given, may_go_on)
   self.lock:acquire()
+  if self.bindings and not Survey.still_hold(self.bindings) then
+    self.loop, self.bindings = self.instantiate_full(), nil
+  end
   cursor.out = C.ls_batch_derive(cursor["in"])
   cursor.fields, cursor.field_count, cursor.skims = self.layout, #self.fields, self.skims
   local run, turn = message.run(cursor), scheduler.turns.count

@@ -1,4 +1,5 @@
 --- One call of a user's function inside a fused loop.
+local Survey = require "luastream.fusion.survey"
 local paths = require "luastream.fusion.paths"
 local usage = require "luastream.fusion.usage"
 
@@ -23,6 +24,7 @@ local usage = require "luastream.fusion.usage"
 ---@field node luastream.Node
 ---@field uses luastream.Paths the fields of the doc
 ---@field result_keys table<string, true>? all that its result can have
+---@field bindings table<luastream.Binding, true>? those two are right only while these hold
 ---@field sees_doc boolean false if it at most hands the doc back
 ---@field sees_message boolean
 ---@field sees_parts boolean it may reject a part of a list, so it has a loop to itself
@@ -35,11 +37,18 @@ local operation = {}
 --- Completes an operation with what its function uses.
 ---@param spec { role: luastream.Role, fn: function, after: function?, takes_fetched: boolean?, drops_nil: boolean? }
 ---@param node luastream.Node
+---@param survey? luastream.Survey of the whole plan; without it no call is followed
 ---@return luastream.Operation
-function operation.analyse(spec, node)
+function operation.analyse(spec, node, survey)
   local is_fold = spec.role == "fold"
-  local uses, result_keys = usage(spec.fn, is_fold and 2 or 1, spec.role == "map")
-  local message = usage(spec.fn, (spec.takes_fetched or is_fold) and 3 or 2)
+  local how = {
+    survey = survey or Survey.new { spec.fn },
+    may_return = spec.role == "map",
+    follows_calls = survey ~= nil,
+  }
+  local uses, result_keys, bindings = usage(spec.fn, is_fold and 2 or 1, how)
+  local message =
+    usage(spec.fn, (spec.takes_fetched or is_fold) and 3 or 2, { survey = how.survey })
   local is_unknown = message.whole or message.scanned ~= nil
   local sees_parts = REJECTS_PARTS[spec.role]
       and node.follows_batch
@@ -58,10 +67,18 @@ function operation.analyse(spec, node)
     node = node,
     uses = uses,
     result_keys = result_keys,
+    bindings = bindings,
     sees_doc = uses.whole or uses.tested or uses.scanned ~= nil or next(uses.children) ~= nil,
     sees_message = is_unknown or paths.each(message)() ~= nil,
     sees_bytes = is_unknown or message.children.bytes ~= nil,
   }
+end
+
+--- Whether a call could change the doc or keep a table of it, even if its helpers are replaced.
+---@param analysed luastream.Operation
+---@return boolean
+function operation.may_change_doc(analysed)
+  return analysed.bindings ~= nil or paths.may_change(analysed.uses)
 end
 
 return operation

@@ -25,6 +25,10 @@ function paths.child(tree, name)
   return tree.children[name]
 end
 
+--- A change to something inside a scanned value may be a change to any of it.
+---@param path luastream.Paths
+function paths.make_whole(path) (path.inside or path).whole = true end
+
 --- Iterates over names and children, in the order of the names. Nothing below a whole value counts.
 ---@param tree luastream.Paths
 ---@param even_if_whole? boolean

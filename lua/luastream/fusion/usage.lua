@@ -1,12 +1,12 @@
 --- The bytecode pass: finds which fields of one parameter a function reads and writes, by running
---- the rules of `flow` to a fixed point. An opcode without a rule means all of the parameter. The
---- pass may only ever cost speed.
+--- the rules of `flow` to a fixed point, through the function and the helpers that it calls. An opcode
+--- without a rule means all of the parameter. The pass may only ever cost speed.
 local Flow = require "luastream.fusion.flow"
 local bytecode = require "luastream.fusion.bytecode"
 local paths = require "luastream.fusion.paths"
 local util = require "jit.util"
 
-local OTHER, UNKNOWN, rules = Flow.OTHER, Flow.UNKNOWN, Flow.rules
+local UNKNOWN, rules = Flow.UNKNOWN, Flow.rules
 local MOST_STEPS = 20000
 local SEES_LOCALS = { [debug.getlocal] = true }
 
@@ -47,68 +47,120 @@ local function join(known, arriving)
   return grew
 end
 
---- Runs the rules to a fixed point. Returns false if the function cannot be followed.
----@param flow luastream.Flow
----@param instructions luastream.Instruction[]
-local function follow(flow, instructions)
-  local before, waiting = { flow.registers }, { 1 }
+--- What one run of the pass shares between a step and its helpers.
+---@class luastream.Pass
+---@field survey luastream.Survey
+---@field follows_calls boolean
+---@field literals table<luastream.Instruction, luastream.Paths> the tables that code makes, followed alike
+---@field code table<function, luastream.Instruction[]>
+---@field entered table<function, true?> those that are being followed
+---@field bindings table<luastream.Binding, true> all by which helpers were found
+---@field has_followed boolean?
+---@field steps_left integer
+local Pass = {}
+Pass.__index = Pass
+
+--- Runs the rules to a fixed point. Returns the function's first result, or nil if it cannot be followed.
+---@param fn function
+---@param arguments table<integer, luastream.Values> by register
+---@return luastream.Values?
+function Pass:follow(fn, arguments)
+  self.code[fn] = self.code[fn] or bytecode.instructions(fn)
+  local flow = setmetatable({ fn = fn, pass = self, returned = {} }, Flow)
+  local before, waiting = { arguments }, { 1 }
   local function arrive(pc, registers)
     if not pc or (before[pc] and not join(before[pc], registers)) then return end
     before[pc], waiting[#waiting + 1] = before[pc] or copy(registers), pc
   end
-  for _ = 1, MOST_STEPS do
+  while waiting[1] do
     local pc = table.remove(waiting)
-    if not pc then return true end
-    local i = instructions[pc]
-    flow.registers = copy(before[pc])
-    if not rules[i.op] or rules[i.op](flow, i) then return false end
+    local i = self.code[fn][pc]
+    flow.registers, self.steps_left = copy(before[pc]), self.steps_left - 1
+    if self.steps_left < 0 or not rules[i.op] or rules[i.op](flow, i) then return nil end
     local first, second = successors(i, pc)
-    if not first and i.op ~= "RET0" and i.op ~= "RET1" then flow.returned[OTHER] = true end
     arrive(second, flow.registers)
     -- `a or b` copies its operand, but only on the way to the jump.
     if i.op == "ISTC" or i.op == "ISFC" then rules.MOV(flow, i) end
     arrive(first, flow.registers)
   end
-  return false
+  return flow.returned
+end
+
+--- As `follow`, for a helper.
+---@param helper function
+---@param arguments table<integer, luastream.Values>
+---@return luastream.Values?
+function Pass:follow_call(helper, arguments)
+  if self.entered[helper] or util.funcinfo(helper).isvararg then return nil end
+  self.entered[helper], self.has_followed = true, true
+  local result = self:follow(helper, arguments)
+  self.entered[helper] = nil
+  return result and next(result) and result
+end
+
+--- The helper that an instruction loads for certain, if it does.
+---@param fn function
+---@param pc integer
+---@return luastream.Values?
+function Pass:helper_at(fn, pc)
+  local helper, bindings = self.survey:function_at(fn, pc)
+  if not (helper and bindings and self.follows_calls) then return nil end
+  for _, binding in ipairs(bindings) do
+    self.bindings[binding] = true
+  end
+  return { [helper] = true }
 end
 
 --- The keys that a result can have, if the function only returns tables that it has made itself.
----@param flow luastream.Flow
+---@param returned luastream.Values
 ---@return table<string, true>?
-local function result_keys(flow)
+local function result_keys(returned)
   local keys = {}
-  for value in pairs(flow.returned) do
-    if type(value) == "string" or not value.is_literal or value.whole then return nil end
-    for name in paths.each(value) do
-      keys[name] = true
+  for value in pairs(returned) do
+    if type(value) == "table" and value.is_literal and not value.whole then
+      for name in paths.each(value) do
+        keys[name] = true
+      end
+    elseif value ~= Flow.NOTHING then
+      return nil
     end
   end
   return keys
 end
 
+---@class luastream.UsageOptions
+---@field survey luastream.Survey one that covers the function
+---@field may_return? boolean returning the parameter itself uses none of it
+---@field follows_calls? boolean
+
 --- The fields of a parameter that `fn` uses.
 ---@param fn function
 ---@param parameter integer from 1
----@param may_return? boolean whether returning the parameter itself uses none of it
+---@param how luastream.UsageOptions
 ---@return luastream.Paths
 ---@return table<string, true>? result_keys
-return function(fn, parameter, may_return)
-  local instructions, info = bytecode.instructions(fn), util.funcinfo(fn)
-  if not instructions then return paths.root(true) end
+---@return table<luastream.Binding, true>? bindings on which those rest, if a call was followed
+return function(fn, parameter, how)
+  local info = util.funcinfo(fn)
+  if not info.bytecodes then return paths.root(true) end
   if parameter > info.params then return paths.root(info.isvararg) end
   local root = paths.root()
-  local registers = { [parameter - 1] = { [root] = true } }
-  local flow = {
-    fn = fn,
-    root = root,
-    may_return = may_return or false,
-    registers = registers,
+  local pass = setmetatable({
+    survey = how.survey,
+    follows_calls = how.follows_calls or false,
     literals = {},
-    returned = {},
-  }
-  local followed = follow(setmetatable(flow, Flow), instructions)
-  if not followed or bytecode.reaches(fn, function(value) return SEES_LOCALS[value] end) then
+    code = {},
+    entered = { [fn] = true },
+    bindings = {},
+    steps_left = MOST_STEPS,
+  }, Pass)
+  local returned = pass:follow(fn, { [parameter - 1] = { [root] = true } })
+  if not returned or bytecode.reaches(fn, function(value) return SEES_LOCALS[value] end) then
     return paths.root(true)
   end
-  return root, result_keys(flow)
+  for value in pairs(returned) do
+    local is_kept = type(value) == "table" and not value.is_literal
+    if is_kept and not (value == root and how.may_return) then paths.make_whole(value) end
+  end
+  return root, result_keys(returned), pass.has_followed and pass.bindings
 end

@@ -1,5 +1,6 @@
 --- Turns the plan into stages. Every thread comes to the same ones, whatever the number of threads.
 local Loop = require "luastream.fusion.loop"
+local Survey = require "luastream.fusion.survey"
 local bytecode = require "luastream.fusion.bytecode"
 local meters = require "luastream.engine.meters"
 local operation = require "luastream.fusion.operation"
@@ -83,12 +84,16 @@ end
 ---@param nodes luastream.Node[]
 ---@return table<luastream.Node, luastream.Needs>
 local function analyse(nodes)
-  local all = {}
+  local all, arguments = {}, {}
+  for id, node in ipairs(nodes) do
+    arguments[id] = node.args
+  end
+  local survey = Survey.new(arguments)
   for id = #nodes, 1, -1 do
     local node = nodes[id]
     local needs = { operations = {}, stateful = node.step.stateful or false, sees_doc = false }
     for i, spec in ipairs(node.step.operations and node.step.operations(node.args) or {}) do
-      needs.operations[i] = operation.analyse(spec, node)
+      needs.operations[i] = operation.analyse(spec, node, survey)
       needs.stateful = needs.stateful or bytecode.reaches(spec.fn, shared.is_object)
       needs.sees_doc = needs.sees_doc or needs.operations[i].sees_doc
     end
