@@ -98,3 +98,64 @@ void ls_push_value(lua_State *L, ls_index *index, const ls_node *node) {
   push_table(&self, self.original->nodes);
   lua_replace(L, self.original_at);
 }
+
+/* ---- Outlines ---- */
+
+enum { MOST_OUTLINED_MEMBERS = 16 };
+
+typedef struct {
+  lua_State *L;
+  ls_index *index;
+  struct {
+    ls_slice name;
+    int at; /* on the stack */
+    bool escapes;
+  } members[MOST_OUTLINED_MEMBERS];
+  int member_count;
+} outliner;
+
+static bool push_outlined(const outliner *self, const ls_node *node, bool escapes) {
+  lua_State *L = self->L;
+  ls_index *index = self->index;
+  if (node->type < LS_ARRAY) {
+    push_scalar(L, index->text, node, &index->scratch);
+    return true;
+  }
+  if (escapes) return false;
+  lua_checkstack(L, 6);
+  lua_createtable(L, 0, self->member_count);
+  if (node->type == LS_ARRAY) return true;
+  /* Of a repeated key, the last overwrites the others. */
+  LS_FOR_CHILDREN (child, node) {
+    ls_slice key = ls_node_key(index->text, child, &index->scratch);
+    for (int i = 0; i < self->member_count; i++) {
+      if (!ls_slice_equal(self->members[i].name, key)) continue;
+      lua_pushvalue(L, self->members[i].at);
+      if (!push_outlined(self, child, self->members[i].escapes)) return false;
+      lua_rawset(L, -3);
+    }
+  }
+  return true;
+}
+
+bool ls_push_outline(lua_State *L, ls_index *index, const ls_node *list, int first) {
+  outliner self = {.L = L, .index = index};
+  for (int at = first + 1; at < lua_gettop(L); at += 2) {
+    if (self.member_count == MOST_OUTLINED_MEMBERS) return false;
+    size_t length;
+    const char *name = lua_tolstring(L, at, &length);
+    self.members[self.member_count].name = (ls_slice){name, (uint32_t)length};
+    self.members[self.member_count].at = at;
+    self.members[self.member_count++].escapes = lua_toboolean(L, at + 1);
+  }
+  bool escapes = lua_toboolean(L, first);
+  int count = 0;
+  LS_FOR_CHILDREN (element, list) count++;
+  lua_createtable(L, count, 0);
+  int position = 0;
+  LS_FOR_CHILDREN (element, list) {
+    if (!push_outlined(&self, element, escapes)) return false;
+    lua_rawseti(L, -2, ++position);
+  }
+  return true;
+}

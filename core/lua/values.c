@@ -50,6 +50,11 @@ static int load(lua_State *L) {
   return 1;
 }
 
+static int outline(lua_State *L) {
+  ls_index *index = &ls_cursor_of(cursor_argument(L))->index;
+  return ls_push_outline(L, index, &index->nodes[lua_tointeger(L, 2)], 3) ? 1 : 0;
+}
+
 /* ---- Encoding ---- */
 
 static void begin(ls_encoder *encoder, lua_State *L, ls_arena *out, size_t max_length) {
@@ -255,9 +260,9 @@ static int free_state(lua_State *L) {
 /* Takes the upvalues after LS_STATE, and returns the functions. */
 static int bind(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"decode", decode},       {"load", load},     {"encode", encode}, {"emit", emit},
-      {"emit_each", emit_each}, {"owners", owners}, {"copy", copy},     {"freeze", ls_freeze},
-      {"thaw", ls_thaw},        {NULL, NULL},
+      {"decode", decode},       {"load", load},       {"encode", encode}, {"emit", emit},
+      {"emit_each", emit_each}, {"owners", owners},   {"copy", copy},     {"freeze", ls_freeze},
+      {"thaw", ls_thaw},        {"outline", outline}, {NULL, NULL},
   };
   lua_settop(L, 4);
   memset(lua_newuserdata(L, sizeof(ls_value_state)), 0, sizeof(ls_value_state));

@@ -59,6 +59,9 @@ ls_value_state *ls_fresh_state(lua_State *L);
 
 /* Pushes the value of a node. */
 void ls_push_value(lua_State *L, ls_index *index, const ls_node *node);
+/* Pushes the outline of a list (see codec.lua), whose description is on the stack from `first` on.
+ * Returns false if it has none. */
+bool ls_push_outline(lua_State *L, ls_index *index, const ls_node *list, int first);
 
 typedef struct {
   lua_State *L;

@@ -19,7 +19,7 @@ local function path()
 end
 
 --- `P` is a path, `E` an expression, `S` a statement and `R` a result. `H` is a helper, `A` its argument,
---- and `X` a statement that may replace one.
+--- and `X` a statement that may replace one. `L` may be a list, and `V` uses its element.
 local GRAMMAR = {
   E = {
     "P",
@@ -93,6 +93,10 @@ local GRAMMAR = {
     "if P == nil then return R end",
     "msg.key = type(P)",
     "if P == 1 then msg:reject(type(P)) end",
+    "for _, v in ipairs(L) do if type(v) == 'table' then V end end",
+    "for _, v in ipairs(L) do if type(v) == 'table' then V V end end",
+    "for _, v in pairs(L) do d.d = v end",
+    "local l = L for i = 1, #l do local v = l[i] if type(v) == 'table' then V end end",
     "H(A, A)",
     "H(d)",
     "H(A, H(A))",
@@ -102,6 +106,19 @@ local GRAMMAR = {
     "apply(H, A)",
     "for _, v in pairs(H(A) or {}) do if type(v) == 'table' then H(v) end end",
     "if P then X end H(d)",
+  },
+  L = { "(type(d.a) == 'table' and d.a or {})", "(type(d.b) == 'table' and d.b or {})", "d.a" },
+  V = {
+    "d.d = v.a",
+    "d.c = type(v.b) .. type(v.c)",
+    "if v.a == 1 or v.b == v.c then d.d = 1 end",
+    "if type(v.a) == 'table' then d.d = v.a.b end",
+    "if type(v.b) == 'table' then d.c = #v.b end",
+    "d.d = type(v[1])",
+    "mark(v.c)",
+    "u = v.a or u",
+    "v.a = E",
+    "H(v)",
   },
   H = { "first", "second", "global", "M.field", "M.inner.field", "same", "look" },
   A = { "d", "d", "d", "u", "P", "P", "new", "E" },
@@ -137,7 +154,7 @@ local GRAMMAR = {
 
 local function expand(text, depth)
   return (
-    text:gsub("%f[%w][PESRHAX]%f[%W]", function(symbol)
+    text:gsub("%f[%w][PESRHAXLV]%f[%W]", function(symbol)
       if symbol == "P" or (symbol == "E" and depth > 2) then return path() end
       if symbol == "A" and depth > 3 then return "d" end
       return depth > 3 and symbol == "S" and "u = u" or expand(pick(GRAMMAR[symbol]), depth + 1)

@@ -58,6 +58,20 @@ describe("the bytecode pass", function()
     assert.is_false(paths.may_change(tree))
   end)
 
+  it("outlines a list of whose elements only members are used", function()
+    local function can_outline(body)
+      local source =
+        "local ipairs = ... return function(d) for _, item in ipairs(d.items) do %s end end"
+      return paths.can_outline(
+        usage(assert(loadstring(source:format(body)))(ipairs), 1).children.items
+      )
+    end
+    assert.is_true(can_outline "d.n = item.price * 2 d.s = item.sku:lower()")
+    assert.is_false(can_outline "d.n = #item.tags")
+    assert.is_false(can_outline "d.copy = d.items")
+    assert.is_false(can_outline "d.items.n = 1")
+  end)
+
   it("needs all of a value that it cannot follow", function()
     assert.equal("all", uses "other(d) return d")
     assert.equal("all", uses "return d[other]")

@@ -10,7 +10,7 @@ local OTHER, SCALAR, NOTHING = "other", "scalar", "nothing"
 --- The functions that neither change nor keep their argument.
 local TYPE, PAIRS, NEXT = "type", "pairs", "next"
 local MARKS = { [type] = TYPE, [pairs] = PAIRS, [ipairs] = PAIRS, [next] = NEXT }
-local make_whole = paths.make_whole
+local make_whole, scan = paths.make_whole, paths.scan
 local UNKNOWN = { [OTHER] = true }
 
 --- A loop that walks down a document would make paths without end.
@@ -58,22 +58,14 @@ function Flow:forget(first, last)
 end
 
 --- What is found in a register's values, by `find` for each path. Of other values nothing is known.
----@param find fun(path: luastream.Paths): luastream.Paths
+---@param find fun(path: luastream.Paths): table
 ---@return luastream.Values
 function Flow:within(register, find)
   local found = {}
   for value in pairs(self.registers[register] or UNKNOWN) do
-    found[type(value) == "table" and not value.is_literal and (value.inside and value or find(value)) or OTHER] =
-      true
+    found[type(value) == "table" and not value.is_literal and find(value) or OTHER] = true
   end
   return found
-end
-
---- Marks a path as read throughout, and returns what stands for anything inside it.
----@param path luastream.Paths
-local function scan(path)
-  path.scanned = path.scanned or { inside = path }
-  return path.scanned
 end
 
 --- An operator looks at its operands. An unknown one may have a metamethod that does more.
@@ -245,15 +237,21 @@ rule("TGETB TGETV", function(flow, i)
   flow.registers[i.a] = flow:within(i.b, scan)
 end)
 
+---@param path luastream.Paths
+---@param name string
+---@return table
+local function read_field(path, name)
+  if path.inside then return paths.member(scan(path.inside), name) end
+  if path.depth == MOST_DEPTH then make_whole(path) end
+  local field = path.depth == MOST_DEPTH and path or paths.child(path, name)
+  field.read = true
+  return field
+end
+
 rule("TGETS", function(flow, i)
+  local name = bytecode.constant(flow.fn, i.c)
   flow.registers[i.a] = flow.pass:helper_at(flow.fn, i.pc)
-    or flow:within(i.b, function(path)
-      path.whole = path.whole or path.depth == MOST_DEPTH or nil
-      local field = path.depth == MOST_DEPTH and path
-        or paths.child(path, bytecode.constant(flow.fn, i.c))
-      field.read = true
-      return field
-    end)
+    or flow:within(i.b, function(path) return read_field(path, name) end)
 end)
 
 rule("TSETB TSETV", function(flow, i)

@@ -52,6 +52,7 @@ function Source:line(format, ...) self.lines[#self.lines + 1] = format:format(..
 ---@param field luastream.LaidField
 function Source:declare(tree, field)
   if tree.read then self:line("local v%d", field.number) end
+  if paths.can_outline(tree) then self:line("local outline%d", field.number) end
   for name, child in paths.each(tree) do
     self:declare(child, field.children[name])
   end
@@ -70,12 +71,31 @@ function Source:note_fields(tree, field)
   self:line "end"
 end
 
+--- Sets `vN`, and `outlineN` too if the value is a list from which no table can escape.
+---@param scan luastream.Scan
+---@param n integer
+function Source:outline(scan, n)
+  local arguments = { tostring(scan.escapes) }
+  for name, member in pairs(scan.members) do
+    arguments[#arguments + 1] = ("%q, %s"):format(name, member.escapes)
+  end
+  self:line("if slots[%d].type == %d then", n, C.LS_ARRAY)
+  self:line(
+    "outline%d = outline(cursor, slots[%d].node, %s) end",
+    n,
+    n,
+    table.concat(arguments, ", ")
+  )
+  self:line("v%d = outline%d or load(cursor, slots[%d])", n, n, n)
+end
+
 --- Sets `vN` from the record. An object that is not needed whole gets just its used fields. No code
 --- can keep such a table, so one serves for every record.
 ---@param tree luastream.Paths
 ---@param field luastream.LaidField
 function Source:build(tree, field)
   local n = field.number
+  if paths.can_outline(tree) then return self:outline(tree.scanned, n) end
   if tree.whole then return self:line("v%d = load(cursor, slots[%d])", n, n) end
   if tree.scanned then
     self:line("v%d = load(cursor, slots[%d])", n, n)
@@ -103,7 +123,7 @@ function Source:write_back(tree, field)
       if not child.read then
         self:line "if not rawequal(now, UNREAD) then"
       else
-        self:line("if %s then", child.whole and "false" or self.is_partial("now", n))
+        self:line("if %s then", self.is_as_built("now", child, n))
         self:write_back(child, laid)
         self:line('elseif type(now) == "table" or not rawequal(now, v%d) then', n)
       end
@@ -119,6 +139,18 @@ function Source.is_partial(variable, n)
   return ("rawequal(%s, v%d) and slots[%d].type == %d"):format(variable, n, n, C.LS_OBJECT)
 end
 
+--- Whether a variable holds the partial table or the outline that was built for a path.
+---@param variable string
+---@param tree luastream.Paths
+---@param n integer
+function Source.is_as_built(variable, tree, n)
+  local is_outline = ("outline%d and rawequal(%s, outline%d)"):format(n, variable, n)
+  if not paths.can_outline(tree) then
+    return tree.whole and "false" or Source.is_partial(variable, n)
+  end
+  return tree.whole and is_outline or is_outline .. " or " .. Source.is_partial(variable, n)
+end
+
 --- Replaces each table that an operation put in, or may have kept, below `tD` by a copy.
 ---@param tree luastream.Paths what that operation uses
 ---@param built luastream.Paths? the same place among the partial tables, if it is one
@@ -130,9 +162,9 @@ function Source:isolate(tree, built, field)
     local own, outer = "t" .. child.depth, "t" .. tree.depth
     if paths.may_change(child) then
       self:line('do local %s = %s[%q] if type(%s) == "table" then', own, outer, name, own)
-      local may_be_partial = laid and built_child and built_child.read and not built_child.whole
-      if may_be_partial and laid then
-        self:line("if %s then", self.is_partial(own, laid.number))
+      local may_be_partial = built_child and built_child.read and built_child.whole ~= true
+      if may_be_partial and built_child and laid then
+        self:line("if %s then", self.is_as_built(own, built_child, laid.number))
       else
         self:line("if %s then", tostring(not child.whole and not child.written))
       end
@@ -184,7 +216,7 @@ local PROLOGUE = [[
 local runtime, operations, emit, calls = ...
 local C, turns, fail, activity = runtime.C, runtime.turns, runtime.fail, runtime.activity
 local load, store, copy, splice = runtime.load, runtime.store, runtime.copy, runtime.splice
-local emit_each, no_list = runtime.emit_each, runtime.no_list
+local emit_each, no_list, outline = runtime.emit_each, runtime.no_list, runtime.outline
 local new_message, set_key, commit = runtime.new_message, runtime.set_key, runtime.commit
 local drop, null, UNREAD = runtime.drop, runtime.null, runtime.UNREAD
 local NOTHING_RETURNED = runtime.NOTHING_RETURNED

@@ -49,7 +49,7 @@ function operation.analyse(spec, node, survey)
   local uses, result_keys, bindings = usage(spec.fn, is_fold and 2 or 1, how)
   local message =
     usage(spec.fn, (spec.takes_fetched or is_fold) and 3 or 2, { survey = how.survey })
-  local is_unknown = message.whole or message.scanned ~= nil
+  local is_unknown = message.whole == true or message.scanned ~= nil
   local sees_parts = REJECTS_PARTS[spec.role]
       and node.follows_batch
       and (is_unknown or message.children.parts ~= nil)
@@ -68,7 +68,10 @@ function operation.analyse(spec, node, survey)
     uses = uses,
     result_keys = result_keys,
     bindings = bindings,
-    sees_doc = uses.whole or uses.tested or uses.scanned ~= nil or next(uses.children) ~= nil,
+    sees_doc = uses.whole == true
+      or uses.tested
+      or uses.scanned ~= nil
+      or next(uses.children) ~= nil,
     sees_message = is_unknown or paths.each(message)() ~= nil,
     sees_bytes = is_unknown or message.children.bytes ~= nil,
   }

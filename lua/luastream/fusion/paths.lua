@@ -2,16 +2,26 @@
 
 ---@class luastream.Paths
 ---@field read boolean? its value is looked at
----@field whole boolean? its value goes where it cannot be followed, so all of it is needed
----@field scanned table? all of it is looked at, as by `pairs`, but changed only through its children
----@field inside luastream.Paths? it stands for anything inside that scanned path
+---@field whole boolean|"inside"? its value, or just something inside it, goes where it cannot be followed, so all of it is needed
+---@field scanned luastream.Scan? all of it is looked at, as by `pairs`, but changed only through its children
+---@field inside luastream.Paths? it stands for something inside that scanned path
+---@field escapes boolean? that something goes where it cannot be followed
 ---@field tested boolean? it is compared, or its type or truth is asked
 ---@field written boolean? it is assigned
 ---@field is_literal boolean? it is no document, but a table that the code makes
 ---@field children table<string, luastream.Paths>
 ---@field depth integer
 
+--- Stands for the elements of a scanned path.
+---@class luastream.Scan
+---@field inside luastream.Paths
+---@field escapes boolean?
+---@field members table<string, table> stand for what is taken from them by name, at any depth
+---@field is_deep boolean? something inside is scanned in its turn
+
 local paths = {}
+
+local MOST_OUTLINED_MEMBERS = 16
 
 ---@param whole? boolean
 ---@return luastream.Paths
@@ -27,7 +37,45 @@ end
 
 --- A change to something inside a scanned value may be a change to any of it.
 ---@param path luastream.Paths
-function paths.make_whole(path) (path.inside or path).whole = true end
+function paths.make_whole(path)
+  if path.inside then
+    path.escapes, path.inside.whole = true, path.inside.whole or "inside"
+  else
+    path.whole = true
+  end
+end
+
+--- Marks a path as read throughout, and returns what stands for its elements.
+---@param path luastream.Paths
+---@return luastream.Scan
+function paths.scan(path)
+  local outer = path.inside or path
+  outer.scanned = outer.scanned or { inside = outer, members = {} }
+  if path.inside then outer.scanned.is_deep = true end
+  return outer.scanned
+end
+
+--- What stands for the members of one name inside a scanned path.
+---@param scan luastream.Scan
+---@param name string
+---@return table
+function paths.member(scan, name)
+  scan.members[name] = scan.members[name] or { inside = scan.inside }
+  return scan.members[name]
+end
+
+--- Whether a list at this path is only looked through for a few members of its elements. It can then
+--- be built with just those, and stays as it is unless a table escapes from it.
+---@param path luastream.Paths
+---@return boolean
+function paths.can_outline(path)
+  local scan, count = path.scanned, 0
+  if not scan or scan.is_deep or path.whole == true or next(path.children) then return false end
+  for _ in pairs(scan.members) do
+    count = count + 1
+  end
+  return path.depth > 0 and count <= MOST_OUTLINED_MEMBERS
+end
 
 --- Iterates over names and children, in the order of the names. Nothing below a whole value counts.
 ---@param tree luastream.Paths
@@ -45,14 +93,24 @@ function paths.each(tree, even_if_whole)
   end
 end
 
+---@param scan luastream.Scan
+---@param other luastream.Scan
+local function merge_scans(scan, other)
+  scan.escapes, scan.is_deep = scan.escapes or other.escapes, scan.is_deep or other.is_deep
+  for name, member in pairs(other.members) do
+    local own = paths.member(scan, name)
+    own.escapes = own.escapes or member.escapes
+  end
+end
+
 --- Adds what `other` uses to `tree`.
 ---@param tree luastream.Paths
 ---@param other luastream.Paths
 ---@return luastream.Paths tree
 function paths.merge(tree, other)
   tree.read = tree.read or other.read
-  tree.whole = tree.whole or other.whole
-  tree.scanned = tree.scanned or other.scanned
+  tree.whole = other.whole and not paths.can_outline(other) or tree.whole or other.whole
+  if other.scanned then merge_scans(paths.scan(tree), other.scanned) end
   tree.written = tree.written or other.written
   for name, child in paths.each(other) do
     paths.merge(paths.child(tree, name), child)

@@ -22,6 +22,7 @@ local runtime = {
   set_key = message.set_key,
   set_destination = message.set_destination,
   commit = message.commit,
+  outline = codec.outline,
   drop = codec.drop,
   null = null,
   --- Stands in a partial table for a field that is assigned but never read.

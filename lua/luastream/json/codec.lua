@@ -22,6 +22,10 @@ end
 ---@field encode fun(value: any, max_length?: integer, path?: string, depth?: integer): string?, string?
 --- The value of a node of the cursor's current record.
 ---@field load fun(cursor: luastream.Cursor, node: integer): any
+--- A list of the cursor's record that is only to be looked at: its objects have just the members named,
+--- and lists inside it are empty. `escapes` is for its elements, and then follows each name. Nothing is
+--- returned if what escapes would be a table.
+---@field outline fun(cursor: luastream.Cursor, node: integer, escapes: boolean?, ...: string|boolean?): table?
 --- Adds a result for the cursor's current record.
 ---@field emit fun(cursor: luastream.Cursor, value: any): true?, string?
 --- Adds one for each element that is not `skipped`, or none if it fails.
