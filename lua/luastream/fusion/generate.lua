@@ -224,17 +224,20 @@ local type, rawequal, tables = type, rawequal, {}]]
 
 --- Returns true to be called again. A step that waited lets its result out at once, so slow steps do
 --- not hold back a whole batch. The shape suits the JIT: a trace cannot return through an xpcall
---- that it began in, so there is none here, and until a loop is compiled, each of its rounds that
---- calls the Lua C API may add a trace, so the rounds are few.
+--- that it began in, so there is none here. Until a loop is compiled, each of its rounds that calls
+--- the Lua C API may add a trace, and rounds inside those do not count towards compiling it. So
+--- without a run it idles, which compiles it.
 local LOOP = [[
 return function(run, turn)
-  local cursor = run.cursor
+  local cursor = run and run.cursor
   for _ = 1, 128 do
-    if turns.count ~= turn or not C.ls_cursor_next(cursor) then return false end
-    activity.beat = activity.beat + 1
-    local problem = body(run, cursor)
-    if problem or run.rejected then fail(run, true, problem) end
-    run.changes = false
+    if run then
+      if turns.count ~= turn or not C.ls_cursor_next(cursor) then return false end
+      activity.beat = activity.beat + 1
+      local problem = body(run, cursor)
+      if problem or run.rejected then fail(run, true, problem) end
+      run.changes = false
+    end
   end
   return true
 end]]

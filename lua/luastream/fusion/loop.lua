@@ -13,7 +13,8 @@ local tally = require "luastream.engine.tally"
 local writes = require "luastream.engine.writes"
 
 ---@class luastream.Loop
----@field private loop fun(run: luastream.Run, turn: integer): boolean
+---@field private loop fun(run: luastream.Run?, turn: integer?): boolean
+---@field private has_idled boolean?
 ---@field private fields luastream.LaidField[] anchors the names that `layout` points to
 ---@field private layout any
 ---@field private instantiate fun(): function
@@ -96,7 +97,10 @@ end
 function Loop:advance(cursor, given, may_go_on)
   self.lock:acquire()
   if self.bindings and not Survey.still_hold(self.bindings) then
-    self.loop, self.bindings = self.instantiate_full(), nil
+    self.loop, self.bindings, self.has_idled = self.instantiate_full(), nil, false
+  end
+  if not self.has_idled then
+    self.has_idled = self.loop()
   end
   cursor.out = C.ls_batch_derive(cursor["in"])
   cursor.fields, cursor.field_count, cursor.skims = self.layout, #self.fields, self.skims
