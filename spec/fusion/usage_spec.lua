@@ -72,6 +72,12 @@ describe("the bytecode pass", function()
     assert.is_false(can_outline "d.items.n = 1")
   end)
 
+  it("needs all of just what a closure captures", function()
+    assert.equal(" / n", uses "d.n = other(function() return other end) return d")
+    assert.equal("a / n", uses "local a = d.a d.n = other(function() return a.b end) return d")
+    assert.equal("all", uses "local u other(function() return function() return u end end) u = d")
+  end)
+
   it("needs all of a value that it cannot follow", function()
     assert.equal("all", uses "other(d) return d")
     assert.equal("all", uses "return d[other]")

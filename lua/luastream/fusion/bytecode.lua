@@ -1,4 +1,5 @@
 --- Reads a Lua function's instructions, and finds what it refers to.
+local ffi = require "ffi"
 local opcode_names = require "luastream.opcodes"
 local script = require "luastream.script"
 local set = require "luastream.set"
@@ -17,6 +18,7 @@ local util = require "jit.util"
 local bytecode = {}
 
 local NAME_WIDTH, JUMP_BIAS = 6, 0x8000
+local DUMP_SIGNATURE, IS_LOCAL = "\27LJ\2", 0x80
 local IS_OBJECT = set "function table userdata cdata thread"
 
 --- Nil for a C function.
@@ -50,6 +52,42 @@ end
 ---@param operand integer
 ---@return any
 function bytecode.constant(fn, operand) return util.funck(fn, -operand - 1) end
+
+--- Reads a number that is written seven bits to a byte.
+---@param dump string
+---@param at integer
+---@return integer number
+---@return integer after
+local function read_number(dump, at)
+  local byte = dump:byte(at)
+  if byte < 0x80 then return byte, at + 1 end
+  local rest, after = read_number(dump, at + 1)
+  return byte - 0x80 + rest * 0x80, after
+end
+
+--- The registers that closures inside `fn` may capture; nil if that cannot be told. Only a dump says
+--- so. It has a record for each function inside, and then one for `fn`.
+---@param fn function
+---@return table<integer, true>?
+function bytecode.captured(fn)
+  local dump, captured = string.dump(fn, true), {}
+  if dump:sub(1, #DUMP_SIGNATURE) ~= DUMP_SIGNATURE or not ffi.abi "le" then return nil end
+  local length, record = read_number(dump, select(2, read_number(dump, #DUMP_SIGNATURE + 1)))
+  while dump:byte(record + length) ~= 0 do
+    -- Four bytes end with the count of upvalues. Three counts follow, the last of instructions.
+    local upvalues, at, count = dump:byte(record + 3), record + 4, 0
+    for _ = 1, 3 do
+      count, at = read_number(dump, at)
+    end
+    local first = at + count * 4
+    for entry = first, first + upvalues * 2 - 1, 2 do
+      local register, flags = dump:byte(entry, entry + 1)
+      if flags >= IS_LOCAL then captured[register] = true end
+    end
+    length, record = read_number(dump, record + length)
+  end
+  return captured
+end
 
 --- The strings in a function's code, and in the functions inside it.
 ---@param fn function

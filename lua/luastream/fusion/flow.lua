@@ -4,7 +4,6 @@
 local bytecode = require "luastream.fusion.bytecode"
 local ffi = require "ffi"
 local paths = require "luastream.fusion.paths"
-local util = require "jit.util"
 
 local OTHER, SCALAR, NOTHING = "other", "scalar", "nothing"
 --- The functions that neither change nor keep their argument.
@@ -136,8 +135,8 @@ function Flow:call(base, argument_count, starts_loop)
   end
 end
 
---- By opcode. A rule that returns true gives up on the function.
----@type table<string, fun(flow: luastream.Flow, i: luastream.Instruction): boolean?>
+--- By opcode.
+---@type table<string, fun(flow: luastream.Flow, i: luastream.Instruction)>
 Flow.rules = {}
 
 local function rule(names, effect)
@@ -158,7 +157,7 @@ rule("NOT", function(flow, i)
 end)
 rule("USETS USETN USETP UCLO JMP LOOP ISNEXT ITERL", function() end)
 rule("KSTR KSHORT KNUM KPRI", function(flow, i) flow.registers[i.a] = { [SCALAR] = true } end)
-rule("KCDATA", function(flow, i) flow:forget(i.a) end)
+rule("KCDATA FNEW", function(flow, i) flow:forget(i.a) end)
 rule("KNIL", function(flow, i) flow:forget(i.a, i.d) end)
 rule("VARG", function(flow, i) flow:forget(i.a, math.huge) end)
 rule("MOV", function(flow, i) flow.registers[i.a] = flow.registers[i.d] end)
@@ -224,12 +223,6 @@ rule("ITERC ITERN", function(flow, i)
   flow:escape(values and i.a - 1 or i.a - 3, i.a - 1)
   flow:forget(i.a, math.huge)
   flow.registers[i.a + 1] = values
-end)
-
---- A closure may have captured any register.
-rule("FNEW", function(flow, i)
-  flow:forget(i.a)
-  return util.funcinfo(bytecode.constant(flow.fn, i.d)).upvalues > 0
 end)
 
 rule("TGETB TGETV", function(flow, i)

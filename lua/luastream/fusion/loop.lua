@@ -99,9 +99,7 @@ function Loop:advance(cursor, given, may_go_on)
   if self.bindings and not Survey.still_hold(self.bindings) then
     self.loop, self.bindings, self.has_idled = self.instantiate_full(), nil, false
   end
-  if not self.has_idled then
-    self.has_idled = self.loop()
-  end
+  if not self.has_idled then self.has_idled = self.loop() end
   cursor.out = C.ls_batch_derive(cursor["in"])
   cursor.fields, cursor.field_count, cursor.skims = self.layout, #self.fields, self.skims
   local run, turn = message.run(cursor), scheduler.turns.count

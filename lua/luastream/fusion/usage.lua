@@ -66,6 +66,8 @@ Pass.__index = Pass
 ---@return luastream.Values?
 function Pass:follow(fn, arguments)
   self.code[fn] = self.code[fn] or bytecode.instructions(fn)
+  local captured = bytecode.captured(fn)
+  if not captured then return nil end
   local flow = setmetatable({ fn = fn, pass = self, returned = {} }, Flow)
   local before, waiting = { arguments }, { 1 }
   local function arrive(pc, registers)
@@ -76,7 +78,13 @@ function Pass:follow(fn, arguments)
     local pc = table.remove(waiting)
     local i = self.code[fn][pc]
     flow.registers, self.steps_left = copy(before[pc]), self.steps_left - 1
-    if self.steps_left < 0 or not rules[i.op] or rules[i.op](flow, i) then return nil end
+    if self.steps_left < 0 or not rules[i.op] then return nil end
+    -- A closure may read or assign what it has captured, at any time.
+    for register in pairs(captured) do
+      flow:escape(register)
+      flow:forget(register)
+    end
+    rules[i.op](flow, i)
     local first, second = successors(i, pc)
     arrive(second, flow.registers)
     -- `a or b` copies its operand, but only on the way to the jump.
