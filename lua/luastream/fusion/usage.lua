@@ -167,8 +167,10 @@ return function(fn, parameter, how)
     return paths.root(true)
   end
   for value in pairs(returned) do
-    local is_kept = type(value) == "table" and not value.is_literal
-    if is_kept and not (value == root and how.may_return) then paths.make_whole(value) end
+    local is_handed_back = value == root and how.may_return
+    if type(value) == "table" and not (value.is_literal or is_handed_back) then
+      paths.make_whole(value)
+    end
   end
-  return root, result_keys(returned), pass.has_followed and pass.bindings
+  return root, result_keys(returned), pass.has_followed and pass.bindings or nil
 end
