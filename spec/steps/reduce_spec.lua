@@ -184,6 +184,19 @@ describe("reduce", function()
     end
   )
 
+  it("keeps for the next run the stored results that a take has left", function()
+    box:fill_numbered("s", 1, 10)
+    local script =
+      [[ls.from "stream:s?group=g":reduce(function(n) return (n or 0) + 1 end, { name = "n" }):take(3):to "stream:out"]]
+    for _ = 1, 4 do
+      box:lines(script, "--until-end")
+    end
+    assert.equal(
+      "1 2 3 4 5 6 7 8 9 10",
+      table.concat(box:lines("ls.from 'stream:out':to '-'", "--until-end"), " ")
+    )
+  end)
+
   it("stops if its position has moved without it", function()
     local script = "ls.from 'stream:s?group=%s':reduce(%s, { name = %q }):to '-'"
     box:fill_numbered("s", 1, 2)

@@ -324,6 +324,9 @@ function Job:discard(stage, batch, first)
   for lane, each in pairs(batch.count > 0 and self.feed_of or {}) do
     lanes[#lanes + 1] = sources[each.node.source] and each.head.unwanted and lane or nil
   end
+  for _, each in ipairs(batch.count > 0 and self:stages() or {}) do
+    lanes[#lanes + 1] = each.folds and each.unwanted and each.node.id or nil -- its outbox
+  end
   if not lanes[1] then return C.ls_batch_settle(batch) end
   C.ls_batch_abandon_for(batch, first or 0, ffi.new("uint32_t[?]", #lanes, lanes), #lanes)
 end
