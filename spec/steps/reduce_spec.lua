@@ -197,6 +197,22 @@ describe("reduce", function()
     )
   end)
 
+  it("gives each key a copy of what initial() returns", function()
+    local script =
+      [[local zero = { least = math.huge, inner = { n = 0 }, none = ls.null, list = ls.json.decode "[]" }
+      ls.from { 1, 2, 1 }:reduce(function(acc, n)
+        acc.least, acc.inner.n = math.min(acc.least, n), acc.inner.n + 1
+        return acc
+      end, { key = tostring, initial = function() return zero end, emit = "end" }):to "-"]]
+    assert.same(
+      {
+        '{"inner":{"n":2},"least":1,"list":[],"none":null}',
+        '{"inner":{"n":1},"least":2,"list":[],"none":null}',
+      },
+      box:lines(script)
+    )
+  end)
+
   it("stops if its position has moved without it", function()
     local script = "ls.from 'stream:s?group=%s':reduce(%s, { name = %q }):to '-'"
     box:fill_numbered("s", 1, 2)

@@ -9,6 +9,8 @@ local schema = require "luastream.schema"
 
 local C = core.C
 
+local DEEPEST = 1000
+
 local calls = {
   arguments = { schema.callback("fn", { doc = "`fn(acc, doc, msg)` returns the new `acc`" }) },
   options = {
@@ -28,6 +30,22 @@ function calls.operations(args)
   }
 end
 
+--- A copy that shares no table with `value`, which need not be JSON yet.
+---@param value any
+---@param depth integer
+---@return any
+local function unshared(value, depth)
+  if type(value) ~= "table" then return value end
+  if depth > DEEPEST then
+    error("what initial() returns holds a cycle, or is nested too deeply", 0)
+  end
+  local copy = {}
+  for name, inner in pairs(value) do
+    copy[name] = type(inner) == "table" and unshared(inner, depth + 1) or inner
+  end
+  return setmetatable(copy, getmetatable(value))
+end
+
 --- The next accumulator. Raises if there is none.
 ---@param args { fn: function, initial: function? }
 ---@param acc any
@@ -35,7 +53,7 @@ end
 ---@param msg luastream.Message?
 ---@return any
 function calls.fold(args, acc, doc, msg)
-  if acc == nil and args.initial then acc = args.initial() end
+  if acc == nil and args.initial then acc = unshared(args.initial(), 1) end
   acc = args.fn(acc, doc, msg)
   if acc == nil then error("the function returned nothing; return the accumulator", 0) end
   return acc
