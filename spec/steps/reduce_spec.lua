@@ -204,13 +204,10 @@ describe("reduce", function()
         acc.least, acc.inner.n = math.min(acc.least, n), acc.inner.n + 1
         return acc
       end, { key = tostring, initial = function() return zero end, emit = "end" }):to "-"]]
-    assert.same(
-      {
-        '{"inner":{"n":2},"least":1,"list":[],"none":null}',
-        '{"inner":{"n":1},"least":2,"list":[],"none":null}',
-      },
-      box:lines(script)
-    )
+    assert.same({
+      '{"inner":{"n":2},"least":1,"list":[],"none":null}',
+      '{"inner":{"n":1},"least":2,"list":[],"none":null}',
+    }, box:lines(script))
   end)
 
   it("stops if its position has moved without it", function()

@@ -163,6 +163,40 @@ describe("window", function()
     assert.same({ 0, "250\n250\n" }, { process:await(), process:output() })
   end)
 
+  it("refuses stored state of another size, slide or gap", function()
+    local function script(shape)
+      return counting("name = 'w', time = 'n', " .. shape, "ls.from 'stream:s?group=g'")
+        .. ":to '-'"
+    end
+    box:fill_numbered("s", 1, 5)
+    box:lines(script "size = 4", "--until-end")
+    box:fill_numbered("s", 6, 8)
+    for _, shape in ipairs { "size = 5", "size = 4, slide = 2", "gap = 4" } do
+      assert.equal("", box:refuses(script(shape), 1, "its state has windows of size 4s, not").out)
+    end
+    assert.same(
+      { '{"start":4,"stop":8,"value":4}' },
+      box:lines(script "size = 4, slide = 4", "--until-end")
+    )
+  end)
+
+  it("refuses a reload that changes its size, and runs on", function()
+    box:fill_numbered("s", 1, 5)
+    local function script(options)
+      return counting("time = 'n', " .. options, "ls.from 'stream:s'") .. ":to '-'"
+    end
+    local process = box:start(script "size = 4")
+    box.eventually(function() return process:output() ~= "" end)
+    process:reload(script "size = 5")
+    assert.matches("its open windows have size 4s, not size 5s", process:log())
+    box:fill_numbered("s", 6, 8)
+    box.eventually(function() return process:output():find '{"start":4,"stop":8,"value":4}' end)
+    process:reload(script "size = 5, name = 'other'")
+    box:fill_numbered("s", 9, 10)
+    box.eventually(function() return process:output():find '{"start":5,"stop":10,"value":1}' end)
+    assert.equal(0, process:stop())
+  end)
+
   it("refuses options that do not go together", function()
     for options, words in pairs {
       [""] = "give it a size, or a gap",

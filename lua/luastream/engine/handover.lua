@@ -200,7 +200,7 @@ function Handover:keep_sources(version)
   return feeds
 end
 
---- Raises if a version must not run beside the connectors that are open.
+--- Raises if a version must not run beside the connectors that are open, or inherit a step's state.
 ---@private
 ---@param version luastream.Version
 function Handover:check(version)
@@ -212,6 +212,13 @@ function Handover:check(version)
     open[node.sink] = true
   end
   connectors.check(version, open, self.gone)
+  for _, node in ipairs(version.nodes) do
+    for _, running in ipairs(node.step.check_reload and self.job.current.nodes or {}) do
+      if running.step == node.step and running.key == node.key then
+        node.step.check_reload(node, running)
+      end
+    end
+  end
 end
 
 ---@private

@@ -15,6 +15,16 @@ local panes = {}
 ---@param key string?
 local function suffix(key) return key and ":" .. key or "" end
 
+--- The options that cut time into windows, in words. State fits only the shape that made it.
+---@param args table
+---@return string
+function panes.shape(args)
+  if args.gap then return ("gap %.14gs"):format(args.gap) end
+  local slides = args.slide and args.slide ~= args.size
+  return ("size %.14gs"):format(args.size)
+    .. (slides and (" and slide %.14gs"):format(args.slide) or "")
+end
+
 --- What the state keys of one window begin with.
 ---@param start number
 ---@param stop number

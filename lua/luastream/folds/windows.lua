@@ -15,7 +15,7 @@ local C = core.C
 local MICROS = 1e6
 --- A message from further ahead would close every window, and make all that follow it late.
 local MOST_SECONDS_AHEAD = 86400
---- The state's entry for the clock.
+--- The state's entry for the clock and the shape. In an older store it is just the time.
 local CLOCK = false
 
 ---@param seconds number?
@@ -28,6 +28,7 @@ local function micros(seconds) return math.floor((seconds or 0) * MICROS + 0.5) 
 ---@field size number
 ---@field slide number
 ---@field gap number?
+---@field shape string
 ---@field clock luastream.Clock
 ---@field seconds number? the time of the message at hand, if the script gives one
 ---@field copies_doc boolean each of a message's windows needs a doc of its own
@@ -64,6 +65,7 @@ function Windows.new(stage, job, verdicts)
     size = micros(args.size),
     slide = micros(args.slide or args.size),
     gap = args.gap and micros(args.gap),
+    shape = panes.shape(args),
     clock = Clock.new(job, node.fold_inputs, micros(args.lateness), args.idle),
     copies_doc = args.slide ~= nil and paths.may_change(stage.operations[#stage.operations].uses),
     prefixes = {},
@@ -77,7 +79,18 @@ end
 
 function Windows:open(state)
   self.state, state.due_of = state, panes.due
-  self.clock.time = state:get(CLOCK) or -math.huge
+  local saved = state:get(CLOCK)
+  if type(saved) ~= "table" then saved = { time = saved, shape = self.shape } end
+  if saved.shape ~= self.shape then
+    error(
+      ("its state has windows of %s, not %s; set that back, or give it another name to start empty"):format(
+        saved.shape,
+        self.shape
+      ),
+      0
+    )
+  end
+  self.clock.time = saved.time or -math.huge
 end
 
 -- Folding -----------------------------------------------------------------------------------------
@@ -177,7 +190,8 @@ function Windows:results(out)
 end
 
 function Windows:save_clock()
-  if self.clock.time > -math.huge then self.state:set(CLOCK, self.clock.time) end
+  local now = self.clock.time
+  self.state:set(CLOCK, { time = now > -math.huge and now or nil, shape = self.shape })
 end
 
 function Windows:after_batch()
@@ -227,7 +241,7 @@ function Windows:take_due(batch, is_end, checkpoint)
     local result = { key = pane.key, start = start, stop = stop, value = pane.value }
     self.write(batch, nil, pane.key, result).time = start
   end
-  self:save_clock()
+  if page[1] or self.clock.time > -math.huge then self:save_clock() end
   return page[1] ~= nil
 end
 

@@ -36,6 +36,7 @@ local script = require "luastream.script"
 ---@field options luastream.Field[]?
 ---@field parse (fun(...): table)? checks a call whose options depend on its arguments
 ---@field before (fun(args: table): luastream.Step?)? a step to put in front of it
+---@field check_reload fun(node: luastream.Node, running: luastream.Node)? raises if it cannot inherit the state
 ---@field declare fun(node: luastream.Node)? completes a new node
 ---@field operations (fun(args: table): table[])? what it runs in a fused loop
 --- Called once for a job. Its result makes an instance: one for the graph, and one for each retry.

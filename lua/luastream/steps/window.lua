@@ -3,6 +3,7 @@ local calls = require "luastream.folds.calls"
 local connectors = require "luastream.connectors"
 local event_time = require "luastream.folds.event_time"
 local key = require "luastream.key"
+local panes = require "luastream.folds.panes"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 
@@ -26,6 +27,19 @@ local function declare(node)
   end
   node.reads_docs = true
   node.sink = args.late_to and connectors.letter_sink("window: late_to", args.late_to, nil, {})
+end
+
+---@param node luastream.Node
+---@param running luastream.Node
+local function check_reload(node, running)
+  local before, after = panes.shape(running.args), panes.shape(node.args)
+  if before == after then return end
+  script.fail_at(
+    node.where,
+    "window: its open windows have %s, not %s; set that back, or give it another name to start empty",
+    before,
+    after
+  )
 end
 
 ---@param args table
@@ -67,5 +81,6 @@ return {
   stateful = true,
   operations = operations,
   declare = declare,
+  check_reload = check_reload,
   build = require "luastream.folds.stage"(Windows.new),
 }
