@@ -210,6 +210,18 @@ describe("reduce", function()
     }, box:lines(script))
   end)
 
+  it("gives all of its totals, or fails, if a signal comes while they leave", function()
+    local script = [[ls.configure { drain_timeout = %d }
+      ls.from { 1, 2, 3, 4, 5 }:reduce(function(_, n) return n end, { key = tostring, emit = "end" })
+        :throttle(%d):map(function(n) io.stderr:write "leaving\n" return n end):to "out"]]
+    local process = box:start(script:format(20, 10))
+    process:await_log "leaving"
+    assert.same({ 0, "1\n2\n3\n4\n5\n" }, { process:stop(), box:read "out" })
+    process = box:start(script:format(1, 1))
+    process:await_log "leaving"
+    assert.same({ 1, "1\n2\n3\n4\n5\n" }, { process:stop(), box:read "out" })
+  end)
+
   it("stops if its position has moved without it", function()
     local script = "ls.from 'stream:s?group=%s':reduce(%s, { name = %q }):to '-'"
     box:fill_numbered("s", 1, 2)

@@ -279,7 +279,8 @@ function Job:gives_up(stage, batch, seconds)
     return true
   end
   if not (stage.shares_fate and self:may_finish(stage, batch, seconds or 0)) then
-    if self.draining and abilities(stage) then stage.closed = true end
+    local must_finish = stage.must_finish and not self.failed
+    if self.draining and not must_finish and abilities(stage) then stage.closed = true end
     if self:is_revoked(batch.lane) then
       stage.dropping = stage.dropping or {}
       stage.dropping[batch.lane] = true

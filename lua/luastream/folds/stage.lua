@@ -332,13 +332,24 @@ function Fold:flush(marker)
   C.ls_batch_settle(marker)
 end
 
+--- Has a drain wait for the stages from here on.
+---@param stage luastream.Stage
+local function insist(stage)
+  stage.must_finish = true
+  for _, output in ipairs(stage.outputs) do
+    if not output.must_finish then insist(output) end
+  end
+end
+
 ---@param marker luastream.Batch
 function Fold:finish(marker)
   self:locked(self.checkpoint)
   self.verdicts:await(function(flush) self:flush(flush) end, self.node.id)
   self.has_ended = true
   self.changed:notify()
-  self:send_due(self:has_seen_all())
+  local is_end = self:has_seen_all()
+  if is_end and self.node.args.emit == "end" then insist(self.stage) end
+  self:send_due(is_end)
   self:flush(marker)
   self.kept.turn:release()
 end

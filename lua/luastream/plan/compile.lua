@@ -43,6 +43,7 @@ local shared = require "luastream.library.shared"
 ---@field intake { head: luastream.Stage, push: luastream.Emit }? a source of its own
 ---@field crew luastream.Crew?
 ---@field dropping table<integer, true>? revoked lanes of which it takes no more
+---@field must_finish boolean? it gets final totals, of which a drain may not leave a part
 ---@field closed boolean? it takes no more messages
 ---@field hands_back boolean? the next version gets what it has not begun, from the source
 ---@field may_hand_back boolean? a retry that will, rather than wait long
