@@ -197,6 +197,14 @@ describe("window", function()
     assert.equal(0, process:stop())
   end)
 
+  it("is refused below a merge of branches of one source", function()
+    for _, between in ipairs { "", ":reduce(function(_, n) return n end)" } do
+      local script = "local s = ls.from { 1 } "
+        .. counting("size = 1", "ls.merge(s:map(tostring), s:map(tonumber))" .. between)
+      box:refuses(script .. ":to '-'", 2, "which overtake each other")
+    end
+  end)
+
   it("refuses options that do not go together", function()
     for options, words in pairs {
       [""] = "give it a size, or a gap",

@@ -9,6 +9,7 @@ local settings = require "luastream.settings"
 ---@field inputs table<luastream.Node, true> the nearest sources and folds above
 ---@field strays table<luastream.Node, true> the inputs of those folds, whose failures pass them
 ---@field rejoins luastream.Node? a merge at which two of those could be one message
+---@field shuffled_by luastream.Node? a merge of branches of one input, which overtake each other
 ---@field catches boolean? a catch may have made messages of them
 ---@field flaw string? why one that comes again would not be recognised
 ---@field is_exact boolean? the store keeps the position of one of the inputs
@@ -54,6 +55,7 @@ local function arriving(node, traces)
         if trace.inputs[each] or trace.strays[each] then trace.rejoins = node end
         if set == "inputs" and trace.inputs[each] then
           trace.flaw = trace.flaw or rejoining(node)
+          trace.shuffled_by = trace.shuffled_by or node
         end
         trace[set][each] = true
       end
@@ -178,6 +180,11 @@ local function bind_folds(nodes)
   end
 end
 
+--- Whether a node is a fold whose results come in the order of its messages.
+---@param node luastream.Node
+---@return boolean
+local function keeps_order(node) return node.step.name == "reduce" and node.args.emit ~= "end" end
+
 --- Returns what leaves the fold: messages of its own.
 ---@param node luastream.Node
 ---@param trace luastream.Trace
@@ -197,6 +204,13 @@ local function plan_fold(node, trace, has_retries)
       trace.flaw
     )
   end
+  if node.step.name == "window" and trace.shuffled_by then
+    script.fail_at(
+      node.where,
+      "window: %s joins branches of one source, which overtake each other, so messages in order would be late; do their work in one map or flat_map, or give each its own window",
+      mention(trace.shuffled_by)
+    )
+  end
   -- A reload may send back what other steps give up. A sink gives up only the fold's results.
   local has_company = trace.has_siblings or node.outputs[2] or node.outputs[1].step.name ~= "to"
   node.ledger = (reason or has_company)
@@ -214,6 +228,7 @@ local function plan_fold(node, trace, has_retries)
     inputs = { [node] = true },
     strays = strays,
     is_exact = node.is_durable,
+    shuffled_by = keeps_order(node) and trace.shuffled_by or nil,
     guarded_fold = node,
     splits_guarded = trace.splits_guarded,
   }
