@@ -205,6 +205,30 @@ describe("window", function()
     end
   end)
 
+  it("follows the slowest source through the reduces above it", function()
+    box:numbered("a", 3000)
+    box:output "cp a b"
+    local SAME = ":reduce(function(_, doc) return doc end, { key = 'n' })"
+    for _, between in ipairs { SAME, SAME .. ":throttle(1e5)" .. SAME } do
+      local sources = "ls.merge(ls.from 'a', ls.from 'b':throttle(2e4))" .. between
+      local script = counting("size = 1000, time = 'n'", sources)
+      assert.same(
+        { "1998", "2000", "2000", "2" },
+        box:lines(script .. ":map(function(w) return w.value end):to '-'")
+      )
+    end
+  end)
+
+  it("closes windows below a reduce before the input ends", function()
+    box:fill_numbered("s", 1, 9)
+    local above =
+      "ls.from 'stream:s?group=g':reduce(function(_, doc) return doc end, { name = 'r' })"
+    assert.same(
+      { '{"start":0,"stop":4,"value":3}', '{"start":4,"stop":8,"value":4}' },
+      box:lines(counting("name = 'w', size = 4, time = 'n'", above) .. ":to '-'", "--until-end")
+    )
+  end)
+
   it("refuses options that do not go together", function()
     for options, words in pairs {
       [""] = "give it a size, or a gap",

@@ -14,7 +14,7 @@ local BUSY_SECONDS = 0.25
 ---@field private inputs table<luastream.Node, true> sources and folds
 ---@field private lateness number
 ---@field private idle number seconds
----@field private lanes table<integer, { latest: number, heard_at: number, is_idle: boolean? }>
+---@field private lanes table<luastream.Lane, { latest: number, heard_at: number, is_idle: boolean? }>
 ---@field private slowest number the `latest` that sets the time
 ---@field private now number
 ---@field private heard_at number from any lane
@@ -52,10 +52,11 @@ end
 
 --- The lanes that may still bring messages, and whether each has some on their way, or is cut off.
 ---@private
----@return table<integer, boolean>
-function Clock:open_lanes()
+---@param inputs table<luastream.Node, true>
+---@return table<luastream.Lane, boolean>
+function Clock:open_lanes(inputs)
   local open = {}
-  for node in pairs(self.inputs) do
+  for node in pairs(inputs) do
     local feed = self.job.feeds[node]
     local count = feed and C.ls_job_lanes(core.context.job, feed.port, nil, 0) or 0
     local lanes = ffi.new("ls_lane[?]", count + 1)
@@ -65,8 +66,12 @@ function Clock:open_lanes()
         open[lanes[i].number] = lanes[i].is_busy or feed:is_down()
       end
     end
-    -- A source that has not found its partitions yet holds the time back as one lane.
-    if count == 0 then open[node.id] = feed ~= nil and not feed:is_exhausted() end
+    if node.relay then
+      node.relay:add_lanes(open, self:open_lanes(node.fold_inputs))
+    elseif count == 0 then
+      -- A source that has not found its partitions yet holds the time back as one lane.
+      open[node.id] = feed ~= nil and not feed:is_exhausted()
+    end
   end
   return open
 end
@@ -74,7 +79,7 @@ end
 --- Finds out which lanes there are, and which are idle.
 ---@param has_batch? boolean one is about to be folded
 function Clock:look(has_batch)
-  local open, now = self:open_lanes(), C.ls_clock()
+  local open, now = self:open_lanes(self.inputs), C.ls_clock()
   -- After a silence of all, such as an outage, the first to speak must not leave the others behind.
   local is_new_start = has_batch and now >= self.heard_at + self.idle
   for number in pairs(self.lanes) do
@@ -91,7 +96,7 @@ function Clock:look(has_batch)
 end
 
 --- The least that the time will be once a message has been noted.
----@param number integer its lane
+---@param number luastream.Lane
 ---@param time number
 ---@return number
 function Clock:time_after(number, time)
@@ -100,7 +105,7 @@ function Clock:time_after(number, time)
 end
 
 --- Notes the time of a message that has been folded. That of a retry queue does not count.
----@param number integer its lane
+---@param number luastream.Lane
 ---@param time number
 function Clock:note(number, time)
   local lane = self.lanes[number]

@@ -2,6 +2,7 @@
 --- checkpoint then commits the state, the receipts for those messages and the results as one change.
 local C = require("luastream.core").C
 local Outbox = require "luastream.folds.outbox"
+local Relay = require "luastream.folds.relay"
 local State = require "luastream.folds.state"
 local Store = require "luastream.store"
 local Verdicts = require "luastream.engine.verdicts"
@@ -146,7 +147,11 @@ function Fold:checkpoint(saves, results)
   end
   self.held, self.held_bytes, self.due, leaving[#leaving + 1] = {}, 0, nil, results
   for _, batch in ipairs(leaving) do
-    self.outbox:issue(batch, change)
+    if self.node.relay then
+      self.node.relay:issue(self.outbox, batch, change)
+    else
+      self.outbox:issue(batch, change)
+    end
     if batch.failures > 0 then self.verdicts:watch(batch) end
   end
   if change then state:save(change) end
@@ -373,6 +378,7 @@ return function(new_folder)
       verdicts = verdicts,
       changed = scheduler.condition(),
     }, Fold)
+    node.relay = node.relays and Relay.new(node.fold_inputs) or nil
     self.kept.turn = self.kept.turn or scheduler.lock()
     stage.version.folds = (stage.version.folds or 0) + 1
 

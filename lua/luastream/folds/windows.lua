@@ -1,5 +1,6 @@
 --- The fold behind `window`. Times are whole microseconds.
 local Clock = require "luastream.folds.clock"
+local Relay = require "luastream.folds.relay"
 local calls = require "luastream.folds.calls"
 local core = require "luastream.core"
 local event_time = require "luastream.folds.event_time"
@@ -10,7 +11,7 @@ local runtime = require "luastream.fusion.runtime"
 local shapes = require "luastream.fusion.shapes"
 local time = require "luastream.library.time"
 
-local C = core.C
+local C, lane_of = core.C, Relay.lane_of
 
 local MICROS = 1e6
 --- A message from further ahead would close every window, and make all that follow it late.
@@ -29,6 +30,7 @@ local function micros(seconds) return math.floor((seconds or 0) * MICROS + 0.5) 
 ---@field slide number
 ---@field gap number?
 ---@field shape string
+---@field relaying table<integer, luastream.Node>?
 ---@field clock luastream.Clock
 ---@field seconds number? the time of the message at hand, if the script gives one
 ---@field copies_doc boolean each of a message's windows needs a doc of its own
@@ -66,6 +68,7 @@ function Windows.new(stage, job, verdicts)
     slide = micros(args.slide or args.size),
     gap = args.gap and micros(args.gap),
     shape = panes.shape(args),
+    relaying = Relay.among(node.fold_inputs),
     clock = Clock.new(job, node.fold_inputs, micros(args.lateness), args.idle),
     copies_doc = args.slide ~= nil and paths.may_change(stage.operations[#stage.operations].uses),
     prefixes = {},
@@ -147,7 +150,7 @@ end
 ---@param doc any
 ---@param msg luastream.Message?
 ---@param at number
----@param lane integer
+---@param lane luastream.Lane
 ---@return string? problem
 function Windows:fold_session(run, key, doc, msg, at, lane)
   local note = { time = at, now = self.clock:time_after(lane, at), gap = self.gap }
@@ -162,7 +165,7 @@ function Windows:fold(run, key, doc, msg)
   if state.touched_count > 0 then state:undo() end
   local seconds = self.seconds or event_time(cursor.envelope.time, "msg.time")
   if seconds > state.now + MOST_SECONDS_AHEAD then return self:turn_away(cursor, seconds) end
-  local at, lane = micros(seconds), C.ls_batch_lane_of(cursor["in"], cursor.record)
+  local at, lane = micros(seconds), lane_of(self.relaying, cursor["in"], cursor.record)
   local stop, problem
   if self.gap then
     stop = at + self.gap

@@ -185,6 +185,15 @@ end
 ---@return boolean
 local function keeps_order(node) return node.step.name == "reduce" and node.args.emit ~= "end" end
 
+--- Has the reduces above a window tell it which lane each result came of.
+---@param inputs table<luastream.Node, true>
+local function relay_lanes(inputs)
+  for input in pairs(inputs) do
+    input.relays = keeps_order(input)
+    if input.relays then relay_lanes(input.fold_inputs) end
+  end
+end
+
 --- Returns what leaves the fold: messages of its own.
 ---@param node luastream.Node
 ---@param trace luastream.Trace
@@ -211,6 +220,7 @@ local function plan_fold(node, trace, has_retries)
       mention(trace.shuffled_by)
     )
   end
+  if node.step.name == "window" then relay_lanes(trace.inputs) end
   -- A reload may send back what other steps give up. A sink gives up only the fold's results.
   local has_company = trace.has_siblings or node.outputs[2] or node.outputs[1].step.name ~= "to"
   node.ledger = (reason or has_company)

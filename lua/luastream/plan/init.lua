@@ -22,6 +22,8 @@ local script = require "luastream.script"
 --- Of a fold:
 ---@field state_name string?
 ---@field is_durable boolean?
+---@field relays boolean? a reduce whose lanes a window below it follows
+---@field relay luastream.Relay? which knows them, once it runs
 ---@field fold_inputs table<luastream.Node, true>? the nearest sources and folds above
 ---@field may_repeat boolean? a retry may bring it a message that it has folded
 ---@field bars_hand_back boolean? it would not know a message that came again
