@@ -229,6 +229,32 @@ describe("window", function()
     )
   end)
 
+  it("stays open for a message that a retry brings back", function()
+    local source =
+      [[ls.from { 1, 2, 30, 31 }:map(function(t, msg) return assert((t > 1 or msg.attempt > 2) and { t = t }) end)]]
+    for _, shape in ipairs { "size = 10", "gap = 10" } do
+      local script = counting("time = 't', " .. shape, source) .. ":retry { delay = 0.02 }"
+      assert.same({ "2", "2" }, box:lines(script .. ":map(function(w) return w.value end):to '-'"))
+    end
+  end)
+
+  it("closes once a retry is over, or in the next run if a signal ends that", function()
+    box:fill_numbered("s", 1, 5)
+    local source = [[ls.from "stream:s?group=g":map(function(doc, msg)
+      if doc.n == 1 and msg.attempt == 1 then io.stderr:write "failing\n" error "once" end
+      return doc
+    end)]]
+    local script = counting("name = 'w', size = 4, time = 'n'", source)
+      .. ":retry { delay = %s }:to '-'"
+    local process = box:start(script:format(60))
+    process:await_log "failing"
+    assert.same({ 0, "" }, { process:stop(), process:output() })
+    process = box:start(script:format(0.1))
+    box:fill_numbered("s", 6, 6)
+    box.eventually(function() return process:output() ~= "" end)
+    assert.same({ 0, '{"start":0,"stop":4,"value":3}\n' }, { process:stop(), process:output() })
+  end)
+
   it("refuses options that do not go together", function()
     for options, words in pairs {
       [""] = "give it a size, or a gap",

@@ -1,6 +1,7 @@
 --- The fold behind `window`. Times are whole microseconds.
 local Clock = require "luastream.folds.clock"
 local Relay = require "luastream.folds.relay"
+local batches = require "luastream.engine.batches"
 local calls = require "luastream.folds.calls"
 local core = require "luastream.core"
 local event_time = require "luastream.folds.event_time"
@@ -16,6 +17,8 @@ local C, lane_of = core.C, Relay.lane_of
 local MICROS = 1e6
 --- A message from further ahead would close every window, and make all that follow it late.
 local MOST_SECONDS_AHEAD = 86400
+--- Windows that a retry keeps open are looked at this often.
+local HELD_SECONDS = 0.05
 --- The state's entry for the clock and the shape. In an older store it is just the time.
 local CLOCK = false
 
@@ -24,7 +27,14 @@ local CLOCK = false
 local function micros(seconds) return math.floor((seconds or 0) * MICROS + 0.5) end
 
 ---@class luastream.Windows: luastream.Folder
+---@field job luastream.Job
+---@field stage luastream.Stage
 ---@field node luastream.Node
+---@field awaits_retry boolean?
+---@field holds table<{ time: number }, true> for failures that a retry may bring back
+---@field began_at number the clock, before the batch at hand
+---@field held_at number? the closing time then, if there were holds
+---@field look_at number? when to see whether they are gone
 ---@field args table
 ---@field size number
 ---@field slide number
@@ -62,7 +72,11 @@ function Windows.new(stage, job, verdicts)
     C.ls_batch_abandon(refused, 0)
   end
   return setmetatable({
+    job = job,
+    stage = stage,
     node = node,
+    awaits_retry = stage.awaits_retry,
+    holds = {},
     args = args,
     size = micros(args.size),
     slide = micros(args.slide or args.size),
@@ -98,7 +112,20 @@ end
 
 -- Folding -----------------------------------------------------------------------------------------
 
-function Windows:before_batch() self.clock:look(true) end
+--- The time up to which windows close. It stays behind the clock while a retry may bring a message back.
+---@return number
+function Windows:closing_time()
+  local now = self.clock.time
+  for hold in pairs(self.holds) do
+    now = math.min(now, hold.time)
+  end
+  return now
+end
+
+function Windows:before_batch()
+  self.clock:look(true)
+  self.began_at, self.held_at = self.clock.time, next(self.holds) and self:closing_time()
+end
 
 function Windows:step(value, doc, msg, at, record)
   if at then return panes.join_session(self.args, value or {}, at, record, doc, msg) end
@@ -120,7 +147,7 @@ function Windows:turn_away(cursor, seconds)
   end
   return ("it is late: its time is %s, and windows are closed up to %s. Allow more lateness, or give late_to"):format(
     time.format(seconds),
-    time.format(self.clock.time / MICROS)
+    time.format((self.held_at or self.clock.time) / MICROS)
   )
 end
 
@@ -153,7 +180,9 @@ end
 ---@param lane luastream.Lane
 ---@return string? problem
 function Windows:fold_session(run, key, doc, msg, at, lane)
-  local note = { time = at, now = self.clock:time_after(lane, at), gap = self.gap }
+  local now = self.awaits_retry and (self.held_at or self.began_at)
+    or self.clock:time_after(lane, at)
+  local note = { time = at, now = now, gap = self.gap }
   local sessions = self.state:take(panes.session_key(key), note)
   local problem = self.state:offer(self:step(sessions, doc, msg, note, run.cursor.record))
   return problem
@@ -161,7 +190,7 @@ function Windows:fold_session(run, key, doc, msg, at, lane)
 end
 
 function Windows:fold(run, key, doc, msg)
-  local state, cursor, now = self.state, run.cursor, self.clock.time
+  local state, cursor, now = self.state, run.cursor, self.held_at or self.clock.time
   if state.touched_count > 0 then state:undo() end
   local seconds = self.seconds or event_time(cursor.envelope.time, "msg.time")
   if seconds > state.now + MOST_SECONDS_AHEAD then return self:turn_away(cursor, seconds) end
@@ -186,14 +215,28 @@ function Windows:fold(run, key, doc, msg)
   self.clock:note(lane, at)
 end
 
+--- Keeps open the windows that were when these messages came, until their retries are over.
+---@param failed luastream.Batch
+function Windows:hold_for(failed)
+  local hold = { time = self.began_at }
+  self.holds[hold], self.look_at = true, C.ls_clock() + HELD_SECONDS
+  batches.watch(failed, C.LS_UNTIL_RETRIED, function(has_arrived)
+    -- What a drain or a reload gives up comes again, and must not be late then.
+    local comes_again = not has_arrived and (self.job.draining or self.stage.version.retired)
+    self.holds[hold] = comes_again and true or nil
+  end)
+end
+
 --- The clock is saved with the messages that have moved it.
 function Windows:results(out)
+  local failed = calls.only_failures(out)
+  if self.awaits_retry and failed.count > 0 then self:hold_for(failed) end
   self:save_clock()
-  return calls.only_failures(out)
+  return failed
 end
 
 function Windows:save_clock()
-  local now = self.clock.time
+  local now = self:closing_time()
   self.state:set(CLOCK, { time = now > -math.huge and now or nil, shape = self.shape })
 end
 
@@ -211,7 +254,10 @@ end
 
 -- Closing -----------------------------------------------------------------------------------------
 
-function Windows:next_look() return self.clock:next_look() end
+function Windows:next_look()
+  local look = self.clock:next_look()
+  return self.look_at and math.min(self.look_at, look or math.huge) or look
+end
 
 ---@param a table
 ---@param b table
@@ -224,7 +270,9 @@ end
 function Windows:take_due(batch, is_end, checkpoint)
   if self.clock:next_look() then self.clock:look() end
   local state, closed = self.state, {}
-  local now = is_end and not state.is_durable and 2 ^ 63 or self.clock.time
+  if is_end then self.holds = {} end
+  self.look_at = next(self.holds) and C.ls_clock() + HELD_SECONDS
+  local now = is_end and not state.is_durable and 2 ^ 63 or self:closing_time()
   if self.earliest_due > now then return false end
   checkpoint()
   local page, following = state:page_due(now)
