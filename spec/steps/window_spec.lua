@@ -255,6 +255,23 @@ describe("window", function()
     assert.same({ 0, '{"start":0,"stop":4,"value":3}\n' }, { process:stop(), process:output() })
   end)
 
+  it("folds a session's messages again with their meta and source", function()
+    box:write("in", "0\n10\n5\n")
+    local script = [[ls.from "in":map(function(t, msg) msg.meta.t = t return t end)
+      :window(function(acc, _, msg) return ("%s%s:%d=%d "):format(acc or "", msg.source.path, msg.source.line, msg.meta.t) end,
+        { gap = 6, lateness = 20, time = function(t) return t end }):to "-"]]
+    assert.same({ '{"start":0,"stop":16,"value":"in:1=0 in:3=5 in:2=10 "}' }, box:lines(script))
+  end)
+
+  it("has a result that fails named by its key and start", function()
+    local script = counting("size = 10, time = 't', key = 'k'", "ls.from { { t = 11, k = 'a' } }")
+    box:refuses(
+      script .. ":map(error):to '-'",
+      1,
+      'a message with the key "a" and the time 1970-01-01T00:00:10'
+    )
+  end)
+
   it("refuses options that do not go together", function()
     for options, words in pairs {
       [""] = "give it a size, or a gap",

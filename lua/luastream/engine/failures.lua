@@ -70,10 +70,22 @@ function failures.error_of(record)
   }
 end
 
+--- Names a message that has no place in a source, such as a window's result, by its key and time.
+---@param record luastream.Record
+---@return string
+local function described(record)
+  local key, seconds = core.text(record.envelope.key), record.envelope.time
+  local has_time, text = pcall(require("luastream.library.time").format, seconds)
+  local traits = { key and ("the key %q"):format(key:sub(1, 100)) or nil }
+  traits[#traits + 1] = has_time and seconds ~= 0 and "the time " .. text or nil
+  return traits[1] and "a message with " .. table.concat(traits, " and ") or "a message"
+end
+
 --- Such as "orders.tar.gz entry a.json line 3".
 ---@param position luastream.Position
+---@param record? luastream.Record
 ---@return string
-local function place_at(position)
+local function place_at(position, record)
   local words = { position.path == "-" and "stdin" or position.path }
   if position.topic then
     words[#words + 1] = ("topic %s partition %d offset %d"):format(
@@ -86,27 +98,31 @@ local function place_at(position)
   if position.line then
     words[#words + 1] = ("%s %d"):format(words[1] and "line" or "message", position.line)
   end
-  return words[1] and table.concat(words, " ") or "a message"
+  if words[1] then return table.concat(words, " ") end
+  return record and described(record) or "a message"
 end
 
 ---@param record luastream.Record
 ---@return string
-function failures.place_of(record) return place_at(message.position(record)) end
+function failures.place_of(record) return place_at(message.position(record), record) end
 
 --- The first line of a report: which step failed on what.
 ---@param record luastream.Record
 ---@param err luastream.Error
 ---@return string
-function failures.headline(record, err) return failures.headline_at(message.position(record), err) end
+function failures.headline(record, err)
+  return failures.headline_at(message.position(record), err, record)
+end
 
 ---@param position luastream.Position
 ---@param err luastream.Error
+---@param record? luastream.Record
 ---@return string
-function failures.headline_at(position, err)
+function failures.headline_at(position, err, record)
   local what = err.kind == "decode" and "cannot decode"
     or err.kind == "sink" and "the sink refused"
     or ('step "%s" %s'):format(err.step, err.kind == "rejected" and "rejected" or "failed on")
-  return ("%s%s %s"):format(err.where and err.where .. ": " or "", what, place_at(position))
+  return ("%s%s %s"):format(err.where and err.where .. ": " or "", what, place_at(position, record))
 end
 
 --- Whether a batch holds what a sink's server refused. That comes out of turn, and may be what a

@@ -90,26 +90,62 @@ function calls.replay(folder, value, log, count)
   return value
 end
 
---- A message as text, for `fold_packed`.
+--- A message as a state keeps it. In an older store it is just the `record`.
+---@class luastream.Packed
+---@field record string with its key, headers and time
+---@field meta string?
+---@field path string?
+---@field entry string?
+---@field topic string?
+---@field partition integer?
+---@field offset number?
+---@field line number?
+
+local PACKED_TEXTS = { "meta", "path", "entry", "topic" }
+
+--- A message for `fold_packed`.
 ---@param record luastream.Record
----@return string
+---@return luastream.Packed
 function calls.pack(record)
   local memory = C.ls_batch_new(nil, 0)
-  local packed = core.text(C.ls_record_pack(memory, record))
+  local envelope = record.envelope
+  local packed = { record = core.text(C.ls_record_pack(memory, record)), line = record.line }
   C.ls_batch_settle(memory)
-  return packed --[[@as string]]
+  for _, name in ipairs(PACKED_TEXTS) do
+    packed[name] = core.text(envelope[name]) or nil
+  end
+  if packed.topic then
+    packed.partition, packed.offset = envelope.partition, envelope.offset
+  end
+  return packed
+end
+
+--- Adds a packed message to a batch.
+---@param memory luastream.Batch
+---@param packed luastream.Packed
+---@return luastream.Record
+local function unpack_into(memory, packed)
+  C.ls_record_unpack(memory, packed.record, #packed.record)
+  local record = memory.records + memory.count - 1
+  local envelope = C.ls_batch_envelope(memory, record.envelope)
+  for _, name in ipairs(PACKED_TEXTS) do
+    message.store(memory, envelope[name], packed[name])
+  end
+  envelope.partition, envelope.offset = packed.partition or 0, packed.offset or 0
+  record.envelope, record.line = envelope, packed.line or 0
+  return record
 end
 
 ---@param args table
 ---@param acc any
----@param packed string[]
+---@param packed (luastream.Packed|string)[]
 ---@return any
 function calls.fold_packed(args, acc, packed)
   local read = new_reader()
   local memory = ffi.gc(C.ls_batch_new(nil, 0), C.ls_batch_settle) --[[@as luastream.Batch]]
-  for i, text in ipairs(packed) do
-    C.ls_record_unpack(memory, text, #text)
-    acc = calls.fold(args, acc, read(memory.records + i - 1))
+  for _, each in ipairs(packed) do
+    local record = unpack_into(memory, type(each) == "table" and each or { record = each })
+    acc = calls.fold(args, acc, read(record))
   end
   C.ls_batch_settle(ffi.gc(memory, nil))
   return acc

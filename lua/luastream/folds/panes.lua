@@ -8,7 +8,7 @@ local calls = require "luastream.folds.calls"
 ---@field start number
 ---@field stop number
 ---@field value any
----@field messages string[]? those of a session that an earlier one may yet swallow
+---@field messages luastream.Packed[]? those of a session that an earlier one may yet swallow
 
 local panes = {}
 
