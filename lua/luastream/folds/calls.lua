@@ -1,11 +1,13 @@
 --- Calling a fold's function, for a message at hand or for one that was kept.
 local batches = require "luastream.engine.batches"
+local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local ffi = require "ffi"
 local key = require "luastream.key"
 local message = require "luastream.engine.message"
 local runtime = require "luastream.fusion.runtime"
 local schema = require "luastream.schema"
+local settings = require "luastream.settings"
 
 local C = core.C
 
@@ -39,9 +41,9 @@ local function unshared(value, depth)
   if depth > DEEPEST then
     error("what initial() returns holds a cycle, or is nested too deeply", 0)
   end
-  local copy = {}
+  local copy = codec.provenance[value] and codec.copy(value, settings.max_message) or {}
   for name, inner in pairs(value) do
-    copy[name] = type(inner) == "table" and unshared(inner, depth + 1) or inner
+    if copy[name] == nil then copy[name] = unshared(inner, depth + 1) end
   end
   return setmetatable(copy, getmetatable(value))
 end
