@@ -184,6 +184,44 @@ describe("reduce", function()
     end
   )
 
+  it("keeps for the next run the stored results that a take has left", function()
+    box:fill_numbered("s", 1, 10)
+    local script =
+      [[ls.from "stream:s?group=g":reduce(function(n) return (n or 0) + 1 end, { name = "n" }):take(3):to "stream:out"]]
+    for _ = 1, 4 do
+      box:lines(script, "--until-end")
+    end
+    assert.equal(
+      "1 2 3 4 5 6 7 8 9 10",
+      table.concat(box:lines("ls.from 'stream:out':to '-'", "--until-end"), " ")
+    )
+  end)
+
+  it("gives each key a copy of what initial() returns", function()
+    local script =
+      [[local zero = { least = math.huge, inner = { n = 0 }, none = ls.null, list = ls.json.decode "[]" }
+      ls.from { 1, 2, 1 }:reduce(function(acc, n)
+        acc.least, acc.inner.n = math.min(acc.least, n), acc.inner.n + 1
+        return acc
+      end, { key = tostring, initial = function() return zero end, emit = "end" }):to "-"]]
+    assert.same({
+      '{"inner":{"n":2},"least":1,"list":[],"none":null}',
+      '{"inner":{"n":1},"least":2,"list":[],"none":null}',
+    }, box:lines(script))
+  end)
+
+  it("gives all of its totals, or fails, if a signal comes while they leave", function()
+    local script = [[ls.configure { drain_timeout = %d }
+      ls.from { 1, 2, 3, 4, 5 }:reduce(function(_, n) return n end, { key = tostring, emit = "end" })
+        :throttle(%d):map(function(n) io.stderr:write "leaving\n" return n end):to "out"]]
+    local process = box:start(script:format(20, 10))
+    process:await_log "leaving"
+    assert.same({ 0, "1\n2\n3\n4\n5\n" }, { process:stop(), box:read "out" })
+    process = box:start(script:format(1, 1))
+    process:await_log "leaving"
+    assert.same({ 1, "1\n2\n3\n4\n5\n" }, { process:stop(), box:read "out" })
+  end)
+
   it("stops if its position has moved without it", function()
     local script = "ls.from 'stream:s?group=%s':reduce(%s, { name = %q }):to '-'"
     box:fill_numbered("s", 1, 2)

@@ -163,6 +163,115 @@ describe("window", function()
     assert.same({ 0, "250\n250\n" }, { process:await(), process:output() })
   end)
 
+  it("refuses stored state of another size, slide or gap", function()
+    local function script(shape)
+      return counting("name = 'w', time = 'n', " .. shape, "ls.from 'stream:s?group=g'")
+        .. ":to '-'"
+    end
+    box:fill_numbered("s", 1, 5)
+    box:lines(script "size = 4", "--until-end")
+    box:fill_numbered("s", 6, 8)
+    for _, shape in ipairs { "size = 5", "size = 4, slide = 2", "gap = 4" } do
+      assert.equal("", box:refuses(script(shape), 1, "its state has windows of size 4s, not").out)
+    end
+    assert.same(
+      { '{"start":4,"stop":8,"value":4}' },
+      box:lines(script "size = 4, slide = 4", "--until-end")
+    )
+  end)
+
+  it("refuses a reload that changes its size, and runs on", function()
+    box:fill_numbered("s", 1, 5)
+    local function script(options)
+      return counting("time = 'n', " .. options, "ls.from 'stream:s'") .. ":to '-'"
+    end
+    local process = box:start(script "size = 4")
+    box.eventually(function() return process:output() ~= "" end)
+    process:reload(script "size = 5")
+    assert.matches("its open windows have size 4s, not size 5s", process:log())
+    box:fill_numbered("s", 6, 8)
+    box.eventually(function() return process:output():find '{"start":4,"stop":8,"value":4}' end)
+    process:reload(script "size = 5, name = 'other'")
+    box:fill_numbered("s", 9, 10)
+    box.eventually(function() return process:output():find '{"start":5,"stop":10,"value":1}' end)
+    assert.equal(0, process:stop())
+  end)
+
+  it("is refused below a merge of branches of one source", function()
+    for _, between in ipairs { "", ":reduce(function(_, n) return n end)" } do
+      local script = "local s = ls.from { 1 } "
+        .. counting("size = 1", "ls.merge(s:map(tostring), s:map(tonumber))" .. between)
+      box:refuses(script .. ":to '-'", 2, "which overtake each other")
+    end
+  end)
+
+  it("follows the slowest source through the reduces above it", function()
+    box:numbered("a", 3000)
+    box:output "cp a b"
+    local SAME = ":reduce(function(_, doc) return doc end, { key = 'n' })"
+    for _, between in ipairs { SAME, SAME .. ":throttle(1e5)" .. SAME } do
+      local sources = "ls.merge(ls.from 'a', ls.from 'b':throttle(2e4))" .. between
+      local script = counting("size = 1000, time = 'n'", sources)
+      assert.same(
+        { "1998", "2000", "2000", "2" },
+        box:lines(script .. ":map(function(w) return w.value end):to '-'")
+      )
+    end
+  end)
+
+  it("closes windows below a reduce before the input ends", function()
+    box:fill_numbered("s", 1, 9)
+    local above =
+      "ls.from 'stream:s?group=g':reduce(function(_, doc) return doc end, { name = 'r' })"
+    assert.same(
+      { '{"start":0,"stop":4,"value":3}', '{"start":4,"stop":8,"value":4}' },
+      box:lines(counting("name = 'w', size = 4, time = 'n'", above) .. ":to '-'", "--until-end")
+    )
+  end)
+
+  it("stays open for a message that a retry brings back", function()
+    local source =
+      [[ls.from { 1, 2, 30, 31 }:map(function(t, msg) return assert((t > 1 or msg.attempt > 2) and { t = t }) end)]]
+    for _, shape in ipairs { "size = 10", "gap = 10" } do
+      local script = counting("time = 't', " .. shape, source) .. ":retry { delay = 0.02 }"
+      assert.same({ "2", "2" }, box:lines(script .. ":map(function(w) return w.value end):to '-'"))
+    end
+  end)
+
+  it("closes once a retry is over, or in the next run if a signal ends that", function()
+    box:fill_numbered("s", 1, 5)
+    local source = [[ls.from "stream:s?group=g":map(function(doc, msg)
+      if doc.n == 1 and msg.attempt == 1 then io.stderr:write "failing\n" error "once" end
+      return doc
+    end)]]
+    local script = counting("name = 'w', size = 4, time = 'n'", source)
+      .. ":retry { delay = %s }:to '-'"
+    local process = box:start(script:format(60))
+    process:await_log "failing"
+    assert.same({ 0, "" }, { process:stop(), process:output() })
+    box:fill_numbered("s", 6, 6)
+    process = box:start(script:format(0.1))
+    box.eventually(function() return process:output() ~= "" end)
+    assert.same({ 0, '{"start":0,"stop":4,"value":3}\n' }, { process:stop(), process:output() })
+  end)
+
+  it("folds a session's messages again with their meta and source", function()
+    box:write("in", "0\n10\n5\n")
+    local script = [[ls.from "in":map(function(t, msg) msg.meta.t = t return t end)
+      :window(function(acc, _, msg) return ("%s%s:%d=%d "):format(acc or "", msg.source.path, msg.source.line, msg.meta.t) end,
+        { gap = 6, lateness = 20, time = function(t) return t end }):to "-"]]
+    assert.same({ '{"start":0,"stop":16,"value":"in:1=0 in:3=5 in:2=10 "}' }, box:lines(script))
+  end)
+
+  it("has a result that fails named by its key and start", function()
+    local script = counting("size = 10, time = 't', key = 'k'", "ls.from { { t = 11, k = 'a' } }")
+    box:refuses(
+      script .. ":map(error):to '-'",
+      1,
+      'a message with the key "a" and the time 1970-01-01T00:00:10'
+    )
+  end)
+
   it("refuses options that do not go together", function()
     for options, words in pairs {
       [""] = "give it a size, or a gap",

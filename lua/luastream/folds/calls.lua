@@ -1,13 +1,17 @@
 --- Calling a fold's function, for a message at hand or for one that was kept.
 local batches = require "luastream.engine.batches"
+local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local ffi = require "ffi"
 local key = require "luastream.key"
 local message = require "luastream.engine.message"
 local runtime = require "luastream.fusion.runtime"
 local schema = require "luastream.schema"
+local settings = require "luastream.settings"
 
 local C = core.C
+
+local DEEPEST = 1000
 
 local calls = {
   arguments = { schema.callback("fn", { doc = "`fn(acc, doc, msg)` returns the new `acc`" }) },
@@ -28,6 +32,22 @@ function calls.operations(args)
   }
 end
 
+--- A copy that shares no table with `value`, which need not be JSON yet.
+---@param value any
+---@param depth integer
+---@return any
+local function unshared(value, depth)
+  if type(value) ~= "table" then return value end
+  if depth > DEEPEST then
+    error("what initial() returns holds a cycle, or is nested too deeply", 0)
+  end
+  local copy = codec.provenance[value] and codec.copy(value, settings.max_message) or {}
+  for name, inner in pairs(value) do
+    if copy[name] == nil then copy[name] = unshared(inner, depth + 1) end
+  end
+  return setmetatable(copy, getmetatable(value))
+end
+
 --- The next accumulator. Raises if there is none.
 ---@param args { fn: function, initial: function? }
 ---@param acc any
@@ -35,7 +55,7 @@ end
 ---@param msg luastream.Message?
 ---@return any
 function calls.fold(args, acc, doc, msg)
-  if acc == nil and args.initial then acc = args.initial() end
+  if acc == nil and args.initial then acc = unshared(args.initial(), 1) end
   acc = args.fn(acc, doc, msg)
   if acc == nil then error("the function returned nothing; return the accumulator", 0) end
   return acc
@@ -72,26 +92,62 @@ function calls.replay(folder, value, log, count)
   return value
 end
 
---- A message as text, for `fold_packed`.
+--- A message as a state keeps it. In an older store it is just the `record`.
+---@class luastream.Packed
+---@field record string with its key, headers and time
+---@field meta string?
+---@field path string?
+---@field entry string?
+---@field topic string?
+---@field partition integer?
+---@field offset number?
+---@field line number?
+
+local PACKED_TEXTS = { "meta", "path", "entry", "topic" }
+
+--- A message for `fold_packed`.
 ---@param record luastream.Record
----@return string
+---@return luastream.Packed
 function calls.pack(record)
   local memory = C.ls_batch_new(nil, 0)
-  local packed = core.text(C.ls_record_pack(memory, record))
+  local envelope = record.envelope
+  local packed = { record = core.text(C.ls_record_pack(memory, record)), line = record.line }
   C.ls_batch_settle(memory)
-  return packed --[[@as string]]
+  for _, name in ipairs(PACKED_TEXTS) do
+    packed[name] = core.text(envelope[name]) or nil
+  end
+  if packed.topic then
+    packed.partition, packed.offset = envelope.partition, envelope.offset
+  end
+  return packed
+end
+
+--- Adds a packed message to a batch.
+---@param memory luastream.Batch
+---@param packed luastream.Packed
+---@return luastream.Record
+local function unpack_into(memory, packed)
+  C.ls_record_unpack(memory, packed.record, #packed.record)
+  local record = memory.records + memory.count - 1
+  local envelope = C.ls_batch_envelope(memory, record.envelope)
+  for _, name in ipairs(PACKED_TEXTS) do
+    message.store(memory, envelope[name], packed[name])
+  end
+  envelope.partition, envelope.offset = packed.partition or 0, packed.offset or 0
+  record.envelope, record.line = envelope, packed.line or 0
+  return record
 end
 
 ---@param args table
 ---@param acc any
----@param packed string[]
+---@param packed (luastream.Packed|string)[]
 ---@return any
 function calls.fold_packed(args, acc, packed)
   local read = new_reader()
   local memory = ffi.gc(C.ls_batch_new(nil, 0), C.ls_batch_settle) --[[@as luastream.Batch]]
-  for i, text in ipairs(packed) do
-    C.ls_record_unpack(memory, text, #text)
-    acc = calls.fold(args, acc, read(memory.records + i - 1))
+  for _, each in ipairs(packed) do
+    local record = unpack_into(memory, type(each) == "table" and each or { record = each })
+    acc = calls.fold(args, acc, read(record))
   end
   C.ls_batch_settle(ffi.gc(memory, nil))
   return acc

@@ -8,12 +8,22 @@ local calls = require "luastream.folds.calls"
 ---@field start number
 ---@field stop number
 ---@field value any
----@field messages string[]? those of a session that an earlier one may yet swallow
+---@field messages luastream.Packed[]? those of a session that an earlier one may yet swallow
 
 local panes = {}
 
 ---@param key string?
 local function suffix(key) return key and ":" .. key or "" end
+
+--- The options that cut time into windows, in words. State fits only the shape that made it.
+---@param args table
+---@return string
+function panes.shape(args)
+  if args.gap then return ("gap %.14gs"):format(args.gap) end
+  local slides = args.slide and args.slide ~= args.size
+  return ("size %.14gs"):format(args.size)
+    .. (slides and (" and slide %.14gs"):format(args.slide) or "")
+end
 
 --- What the state keys of one window begin with.
 ---@param start number

@@ -2,6 +2,7 @@
 --- checkpoint then commits the state, the receipts for those messages and the results as one change.
 local C = require("luastream.core").C
 local Outbox = require "luastream.folds.outbox"
+local Relay = require "luastream.folds.relay"
 local State = require "luastream.folds.state"
 local Store = require "luastream.store"
 local Verdicts = require "luastream.engine.verdicts"
@@ -146,7 +147,11 @@ function Fold:checkpoint(saves, results)
   end
   self.held, self.held_bytes, self.due, leaving[#leaving + 1] = {}, 0, nil, results
   for _, batch in ipairs(leaving) do
-    self.outbox:issue(batch, change)
+    if self.node.relay then
+      self.node.relay:issue(self.outbox, batch, change)
+    else
+      self.outbox:issue(batch, change)
+    end
     if batch.failures > 0 then self.verdicts:watch(batch) end
   end
   if change then state:save(change) end
@@ -332,13 +337,24 @@ function Fold:flush(marker)
   C.ls_batch_settle(marker)
 end
 
+--- Has a drain wait for the stages from here on.
+---@param stage luastream.Stage
+local function insist(stage)
+  stage.must_finish = true
+  for _, output in ipairs(stage.outputs) do
+    if not output.must_finish then insist(output) end
+  end
+end
+
 ---@param marker luastream.Batch
 function Fold:finish(marker)
   self:locked(self.checkpoint)
   self.verdicts:await(function(flush) self:flush(flush) end, self.node.id)
   self.has_ended = true
   self.changed:notify()
-  self:send_due(self:has_seen_all())
+  local is_end = self:has_seen_all()
+  if is_end and self.node.args.emit == "end" then insist(self.stage) end
+  self:send_due(is_end)
   self:flush(marker)
   self.kept.turn:release()
 end
@@ -362,6 +378,7 @@ return function(new_folder)
       verdicts = verdicts,
       changed = scheduler.condition(),
     }, Fold)
+    node.relay = node.relays and Relay.new(node.fold_inputs) or nil
     self.kept.turn = self.kept.turn or scheduler.lock()
     stage.version.folds = (stage.version.folds or 0) + 1
 

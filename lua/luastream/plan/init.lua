@@ -22,6 +22,8 @@ local script = require "luastream.script"
 --- Of a fold:
 ---@field state_name string?
 ---@field is_durable boolean?
+---@field relays boolean? a reduce whose lanes a window below it follows
+---@field relay luastream.Relay? which knows them, once it runs
 ---@field fold_inputs table<luastream.Node, true>? the nearest sources and folds above
 ---@field may_repeat boolean? a retry may bring it a message that it has folded
 ---@field bars_hand_back boolean? it would not know a message that came again
@@ -36,6 +38,7 @@ local script = require "luastream.script"
 ---@field options luastream.Field[]?
 ---@field parse (fun(...): table)? checks a call whose options depend on its arguments
 ---@field before (fun(args: table): luastream.Step?)? a step to put in front of it
+---@field check_reload fun(node: luastream.Node, running: luastream.Node)? raises if it cannot inherit the state
 ---@field declare fun(node: luastream.Node)? completes a new node
 ---@field operations (fun(args: table): table[])? what it runs in a fused loop
 --- Called once for a job. Its result makes an instance: one for the graph, and one for each retry.
