@@ -41,6 +41,16 @@ describe("reloads with Kafka #integration", function()
     return distinct
   end
 
+  --- A leak grows at every sample, while librdkafka's queues fill in a few jumps, whenever load has it.
+  local function typical_growth(samples)
+    local steps = {}
+    for i = 2, #samples do
+      steps[i - 1] = samples[i] - samples[i - 1]
+    end
+    table.sort(steps)
+    return steps[math.ceil(#steps / 2)]
+  end
+
   it(
     "lose and repeat nothing under full load, cause no rebalance, and leave memory flat #memory",
     function()
@@ -55,19 +65,19 @@ describe("reloads with Kafka #integration", function()
       local process = box:start(stamping(0, input, group, output), "", "LUASTREAM_LOG=debug")
       box.eventually(function() return (output:size() or 0) > 0 end)
       local function joins() return select(2, process:log():gsub("Joining group", "")) end
-      local joins_before, peak = joins(), nil
+      local joins_before, peaks = joins(), {}
       for version = 1, 200 do
         local broken = version % 2 == 0 and "error 'broken'" or "ls.from("
         process:reload(
           stamping(version, input, group, output) .. (version % 3 == 0 and broken or "")
         )
-        peak = version == 60 and process:peak() or peak
+        peaks[#peaks + 1] = version % 10 == 0 and process:peak() or nil
       end
       box:write("enough", "")
       assert.equal(0, flood:await())
       local total = input:size()
       box.eventually(function() return input:committed(group) == total end, 120)
-      assert.is_true(process:peak() < peak * 1.25, peak .. " MB became " .. process:peak())
+      assert(typical_growth(peaks) < 1 and process:peak() < 192, table.concat(peaks, " "))
       assert.is_true(joins_before > 0)
       assert.equal(joins_before, joins())
       assert.equal(0, process:stop())
