@@ -43,6 +43,10 @@ ls_slice ls_arena_copy(ls_arena *arena, ls_slice text) {
   return ls_arena_close(arena);
 }
 
+const char *ls_arena_copy_string(ls_arena *arena, const char *text) {
+  return text ? ls_arena_copy(arena, (ls_slice){text, (uint32_t)strlen(text) + 1}).data : NULL;
+}
+
 void *ls_arena_allocate(ls_arena *arena, size_t size) {
   char *memory = ls_arena_reserve(arena, size + alignof(double));
   memory += -(uintptr_t)memory % alignof(double);

@@ -63,8 +63,9 @@ static inline ls_slice ls_arena_close(ls_arena *arena) {
   return piece;
 }
 
-/* These two need the open piece to be empty. An absent slice stays absent. */
+/* These need the open piece to be empty. An absent slice or string stays absent. */
 ls_slice ls_arena_copy(ls_arena *arena, ls_slice text);
+const char *ls_arena_copy_string(ls_arena *arena, const char *text);
 void *ls_arena_allocate(ls_arena *arena, size_t size);
 
 /* Takes over the pieces of `other`, which has the same meter and no open piece. */

@@ -219,11 +219,6 @@ static void close_source(ls_source *source) {
   ls_arena_free(&self->names);
 }
 
-static void keep_name(stream_source *self, const char **name) {
-  if (*name)
-    *name = ls_arena_copy(&self->names, (ls_slice){*name, (uint32_t)strlen(*name) + 1}).data;
-}
-
 ls_source *ls_stream_source(ls_job *job, const ls_port *port, uint32_t lane, ls_store *store,
                             const ls_stream_source_options *options) {
   static const ls_source_type type = {.resume = resume,
@@ -233,9 +228,9 @@ ls_source *ls_stream_source(ls_job *job, const ls_port *port, uint32_t lane, ls_
                                       .has_offsets = true};
   stream_source *self = ls_allocate(sizeof *self);
   self->options = *options;
-  keep_name(self, &self->options.stream);
-  keep_name(self, &self->options.group);
-  keep_name(self, &self->options.folds);
+  self->options.stream = ls_arena_copy_string(&self->names, options->stream);
+  self->options.group = ls_arena_copy_string(&self->names, options->group);
+  self->options.folds = ls_arena_copy_string(&self->names, options->folds);
   self->view = ls_view_new(store, NULL);
   self->mark = self->done = -1;
   self->has_records = true;

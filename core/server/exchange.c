@@ -30,8 +30,7 @@ static void free_exchange(ls_exchange *self) {
 
 /* Lua may have the request after the connection has gone. */
 static const char *keep(ls_exchange *self, const char *text) {
-  return text ? ls_arena_copy(&self->head, (ls_slice){text, (uint32_t)strlen(text) + 1}).data
-              : NULL;
+  return ls_arena_copy_string(&self->head, text);
 }
 
 static const char *header(const ls_exchange *self, const char *name) {

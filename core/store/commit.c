@@ -171,15 +171,10 @@ ls_change *ls_change_new(ls_store *store) {
   return change;
 }
 
-static const char *copy_name(ls_change *change, const char *name) {
-  if (!name) return NULL;
-  return ls_arena_copy(&change->memory, (ls_slice){name, (uint32_t)strlen(name) + 1}).data;
-}
-
 void ls_change_edit(ls_change *change, ls_edit edit) {
-  edit.input = copy_name(change, edit.input);
-  edit.reader = copy_name(change, edit.reader);
-  edit.owner = copy_name(change, edit.owner);
+  edit.input = ls_arena_copy_string(&change->memory, edit.input);
+  edit.reader = ls_arena_copy_string(&change->memory, edit.reader);
+  edit.owner = ls_arena_copy_string(&change->memory, edit.owner);
   ls_edit *added = memcpy(ls_arena_allocate(&change->memory, sizeof edit), &edit, sizeof edit);
   *(change->last ? &change->last->next : &change->first) = added;
   change->last = added;

@@ -15,7 +15,7 @@ typedef struct ls_entry_edit {
 static const char *space_in(ls_change *change, const char *space) {
   const char *last = change->entry_count ? change->entries[change->entry_count - 1].space : NULL;
   if (last && strcmp(last, space) == 0) return last;
-  return ls_arena_copy(&change->memory, (ls_slice){space, (uint32_t)strlen(space) + 1}).data;
+  return ls_arena_copy_string(&change->memory, space);
 }
 
 void ls_change_put(ls_change *change, const char *space, const char *key, uint32_t key_length,
