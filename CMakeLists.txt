@@ -37,11 +37,12 @@ find_program(LUAJIT luajit REQUIRED)
 file(GLOB_RECURSE CORE_SOURCES CONFIGURE_DEPENDS core/*.c)
 list(REMOVE_ITEM CORE_SOURCES ${PROJECT_SOURCE_DIR}/core/main.c)
 file(GLOB_RECURSE LUA_SOURCES CONFIGURE_DEPENDS lua/*.lua lua/*.html lua/*.css lua/*.js)
+file(GLOB_RECURSE FFI_SOURCES CONFIGURE_DEPENDS core/ffi/*.h core/connectors/*.[ch])
 
 add_custom_command(OUTPUT embedded.c
   COMMAND ${LUAJIT} ${PROJECT_SOURCE_DIR}/cmake/embed.lua embedded.c ${PROJECT_VERSION}
-    ${PROJECT_SOURCE_DIR}/core/ffi.h ${PROJECT_SOURCE_DIR}/lua ${LUA_SOURCES}
-  DEPENDS cmake/embed.lua core/ffi.h ${LUA_SOURCES}
+    ${PROJECT_SOURCE_DIR}/core ${PROJECT_SOURCE_DIR}/lua ${LUA_SOURCES} ${FFI_SOURCES}
+  DEPENDS cmake/embed.lua core/ffi.h ${LUA_SOURCES} ${FFI_SOURCES}
   VERBATIM)
 
 # An object library, and exported: most of it is called only through the FFI.

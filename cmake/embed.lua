@@ -1,8 +1,8 @@
 -- Writes the C file that holds the Lua library as bytecode, with three modules made here: the cdef
--- from the FFI header, the version, and LuaJIT's opcode names. Any other file, such as page.html, is
+-- from ffi.h and the C files, the version, and LuaJIT's opcode names. Any other file, such as page.html, is
 -- a module page_html that returns its text.
--- usage: luajit embed.lua OUTPUT VERSION FFI_HEADER LUA_ROOT FILE...
-local output, version, header, root = unpack(arg, 1, 4)
+-- usage: luajit embed.lua OUTPUT VERSION CORE_ROOT LUA_ROOT FILE...
+local output, version, core, root = unpack(arg, 1, 4)
 
 local function read(path)
   local file = assert(io.open(path, "rb"))
@@ -13,17 +13,25 @@ end
 
 local function returning(text) return ("return %q"):format(text) end
 
-local declarations = read(header):gsub("/%*.-%*/", ""):gsub("#[^\n]*", ""):gsub("%s+", " ")
+local declarations = {}
+for part in read(core .. "/ffi.h"):gmatch '#include "(.-)"' do
+  declarations[#declarations + 1] = read(core .. "/" .. part)
+end
 local modules = {
-  { "luastream.cdef", returning(declarations) },
   { "luastream.version", returning(version) },
   { "luastream.opcodes", returning(require("jit.vmdef").bcnames) },
 }
 for i = 5, #arg do
-  local path = arg[i]:sub(#root + 2)
-  local name = path:gsub("%.lua$", ""):gsub("%.", "_"):gsub("/init$", ""):gsub("/", ".")
-  modules[#modules + 1] = { name, path:find "%.lua$" and read(arg[i]) or returning(read(arg[i])) }
+  local text, path = read(arg[i]), arg[i]:sub(#root + 2)
+  if path:find "%.[ch]$" then
+    declarations[#declarations + 1] = text:match "/%* ffi: begin %*/(.-)/%* ffi: end %*/"
+  else
+    local name = path:gsub("%.lua$", ""):gsub("%.", "_"):gsub("/init$", ""):gsub("/", ".")
+    modules[#modules + 1] = { name, path:find "%.lua$" and text or returning(text) }
+  end
 end
+local cdef = table.concat(declarations):gsub("/%*.-%*/", ""):gsub("#[^\n]*", ""):gsub("%s+", " ")
+modules[#modules + 1] = { "luastream.cdef", returning(cdef) }
 
 local file = assert(io.open(output, "w"))
 file:write '#include "lua/state.h"\n'

@@ -6,6 +6,32 @@
 #include "engine/sink.h"
 #include "lua/state.h"
 
+/* ffi: begin */
+/* A connector's own thread, with a Lua state that runs `module` and no user code. It belongs to the
+ * job. `port` is its parent, and gets LS_CLOSED when the module has returned. */
+typedef struct ls_agent ls_agent;
+ls_agent *ls_agent_start(ls_job *job, const ls_port *port, const char *module, const char *argument,
+                         uint32_t length);
+/* Sends LS_DRAIN to its inbox. */
+void ls_agent_stop(ls_agent *agent);
+
+/* A batch that was written to an agent's sink. The agent adds `messages` to `delivered` itself. */
+typedef struct {
+  ls_batch *batch;
+  ls_counter *delivered;
+  uint32_t messages;
+  ls_sink *sink;
+  void *delivery;
+} ls_parcel;
+
+/* An agent as a sink. Its inbox gets LS_BATCH with a parcel, LS_STALLED for a flush, LS_REVOKED to
+ * give up, and LS_DRAIN to close. */
+ls_sink *ls_agent_sink(ls_job *job, const ls_port *port, const char *module, const char *argument,
+                       uint32_t length);
+/* Frees a parcel, and settles or abandons its batch. */
+void ls_parcel_done(ls_parcel *parcel, bool is_taken);
+/* ffi: end */
+
 enum { SINK_WINDOW = 2 << 20 };
 
 struct ls_agent {

@@ -2,6 +2,23 @@
 #include "store/place.h"
 #include "store/store.h"
 
+/* ffi: begin */
+/* A source that its caller feeds. After ls_source_admit said no, LS_ROOM comes to `feeder`; so
+ * does LS_SETTLED, with the position as its `value`, whenever one may be committed. */
+ls_source *ls_fed_source(ls_job *job, const ls_port *port, uint32_t lane, const ls_port *feeder);
+
+/* The same, where each record's offset is its position. */
+ls_source *ls_offset_source(ls_job *job, const ls_port *port, uint32_t lane, const ls_port *feeder);
+/* Before its first batch: has the store keep its position, as for a stream. Returns that position,
+ * or -1 if there is none or it sets `*problem`, to be freed. */
+double ls_fed_source_place(ls_source *source, ls_view *view, const char *input, const char *group,
+                           const char *folds, char **problem);
+/* Before its first batch too: says where it begins. */
+void ls_fed_source_move(ls_source *source, double position);
+/* The position before which all is delivered, or -1. */
+double ls_fed_source_done(ls_source *source);
+/* ffi: end */
+
 typedef struct {
   ls_source base;
   ls_port feeder;

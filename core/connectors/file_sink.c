@@ -9,6 +9,19 @@
 #include "base/arena.h"
 #include "engine/sink.h"
 
+/* ffi: begin */
+typedef struct {
+  int descriptor; /* the sink's from now on */
+  uint8_t compression;
+  bool newlines;   /* end each record with one */
+  bool mends_line; /* begin with one too, for a file whose last line is unfinished */
+  bool sync_each;  /* sync before settling */
+  bool sync_close; /* nobody reads it before its end, so write in whole blocks and sync then */
+} ls_file_sink_options;
+
+ls_sink *ls_file_sink(ls_job *job, const ls_port *port, const ls_file_sink_options *options);
+/* ffi: end */
+
 enum { WINDOW = 4 << 20, BLOCK_BYTES = 512 << 10, BLOCK_ALIGNMENT = 4096 };
 
 typedef struct {

@@ -1,6 +1,11 @@
 #include "engine/source.h"
 #include "reader/reader.h"
 
+/* ffi: begin */
+/* Reads on a thread of its own, and owns `reader`. */
+ls_source *ls_file_source(ls_job *job, const ls_port *port, uint32_t lane, ls_reader *reader);
+/* ffi: end */
+
 typedef struct {
   ls_source base;
   ls_reader *reader;

@@ -4,6 +4,32 @@
 #include "reader/inlet.h"
 #include "reader/reader.h"
 
+/* ffi: begin */
+typedef struct {
+  uint32_t batches;
+  bool is_finished; /* it was not stopped before its end */
+  bool is_whole;    /* its records, failed ones too, hold all of its content */
+} ls_object_outcome;
+
+/* A source that reads one object at a time, for the thread of `feeder` only. That gets LS_ROOM from
+ * the inlet, LS_ENDED with each object's outcome, and LS_SETTLED with each batch's ticket. */
+typedef struct ls_object_source ls_object_source;
+ls_object_source *ls_object_source_new(ls_job *job, const ls_port *port, const ls_port *feeder,
+                                       const ls_read_options *options);
+/* Begins an object, whose bytes go into the result. */
+ls_inlet *ls_object_source_read(ls_object_source *source, int64_t id, const char *path);
+/* Takes over a batch, and sends it as if it were an object's only one. */
+void ls_object_source_give(ls_object_source *source, int64_t id, ls_batch *batch);
+/* Whether only the start of one of its messages was kept, as of one that is too large. */
+bool ls_ticket_has_cut(const void *ticket);
+/* Takes a ticket, and returns the id of its object. */
+double ls_object_source_finish(void *ticket);
+/* Ends the object at hand soon. No other may follow. */
+void ls_object_source_stop(ls_object_source *source);
+/* Ends its thread, after the last object's LS_ENDED. The job frees the rest. */
+void ls_object_source_close(ls_object_source *source);
+/* ffi: end */
+
 struct ls_object_source {
   ls_source base;
   ls_read_options options;

@@ -4,6 +4,17 @@
 #include "engine/source.h"
 #include "store/place.h"
 
+/* ffi: begin */
+/* A source for a fold's results. With a view, its position in `stream` is the store's, and what it
+ * has passed is deleted. Returns null, and sets `*problem`, if it cannot. */
+ls_source *ls_outbox(ls_job *job, const ls_port *port, uint32_t lane, ls_view *view,
+                     const char *stream, char **problem);
+/* Makes the healthy records, which have envelopes of their own, the outbox's next messages. */
+void ls_outbox_issue(ls_source *outbox, ls_batch *batch, uint16_t route);
+/* The position before which all is delivered. */
+double ls_outbox_delivered(ls_source *outbox);
+/* ffi: end */
+
 typedef struct {
   ls_source base;
   _Atomic int64_t delivered;

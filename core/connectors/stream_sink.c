@@ -5,6 +5,17 @@
 #include "engine/sink.h"
 #include "store/store.h"
 
+/* ffi: begin */
+typedef struct {
+  const char *stream;
+  const char *ledger;    /* the owner of its receipts; null to append whatever comes */
+  double seconds, bytes; /* its retention */
+} ls_stream_sink_options;
+
+ls_sink *ls_stream_sink(ls_job *job, const ls_port *port, ls_store *store,
+                        const ls_stream_sink_options *options);
+/* ffi: end */
+
 enum { WINDOW = 8 << 20 };
 
 typedef struct {

@@ -8,6 +8,27 @@
 #include "engine/source.h"
 #include "store/place.h"
 
+/* ffi: begin */
+typedef struct {
+  const char *stream;
+  const char *group; /* or null */
+  const char *folds; /* as for Kafka */
+  double start;      /* as for Kafka */
+  double resumes_at; /* a location to take instead, or -1 */
+  uint32_t max_message;
+  uint8_t kind;
+  bool until_end;
+  bool consumes; /* what every group has passed is deleted */
+} ls_stream_source_options;
+
+/* It sends what a Kafka source does. With a group, the store must be claimed. */
+ls_source *ls_stream_source(ls_job *job, const ls_port *port, uint32_t lane, ls_store *store,
+                            const ls_stream_source_options *options);
+void ls_stream_source_catch_up(ls_source *source);
+/* After LS_CLOSED: the location before which all is delivered, or -1. */
+double ls_stream_source_done(ls_source *source);
+/* ffi: end */
+
 enum { KEPT_OF_OVERSIZED = 64 * 1024 };
 
 #define POLL_SECONDS 0.1

@@ -1,4 +1,4 @@
-/* The part of a batch that only C sees. Its operations are in ffi.h. */
+/* The part of a batch that only C sees. Its operations are in ffi/batch.h. */
 #pragma once
 
 #include "base/arena.h"

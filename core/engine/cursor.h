@@ -1,4 +1,4 @@
-/* The part of a cursor that only C sees. Its operations are in ffi.h. */
+/* The part of a cursor that only C sees. Its operations are in ffi/cursor.h. */
 #pragma once
 
 #include "codec/json_split.h"

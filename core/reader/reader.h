@@ -1,4 +1,4 @@
-/* What a source needs of a reader, beyond ffi.h. */
+/* What a source needs of a reader, beyond ffi/reader.h. */
 #pragma once
 
 #include "reader/stream.h"

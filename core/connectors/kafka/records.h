@@ -1,9 +1,7 @@
 /* Kafka's records as ours, and back. */
 #pragma once
 
-#include <librdkafka/rdkafka.h>
-
-#include "ffi.h"
+#include "connectors/kafka/client.h"
 
 /* Adds a copy of `message`. `topic` must outlive the batch. */
 void ls_kafka_add_message(ls_batch *batch, const rd_kafka_message_t *message, ls_slice topic,
