@@ -1,5 +1,4 @@
 /* The one JSON parser (RFC 8259, UTF-8). Its helpers return null once the text has broken. */
-#include <ctype.h>
 #include <stdio.h>
 
 #include "codec/json_index.h"
@@ -26,25 +25,16 @@ HOT const char *skip_space(ls_index *index, const char *at, const char *end) {
   return at;
 }
 
-static const char *skip_escape(ls_index *index, const char *at) {
-  switch (at[1]) {
-    case '"':
-    case '\\':
-    case '/':
-    case 'b':
-    case 'f':
-    case 'n':
-    case 'r':
-    case 't':
-      return at + 2;
-    case 'u':
-      for (int i = 2; i < 6; i++) {
-        if (!isxdigit((unsigned char)at[i])) return broken(index, at, "\\u needs four hex digits");
-      }
-      return at + 6;
-    default:
-      return broken(index, at, "a backslash that starts no escape");
-  }
+/* Without a branch on the kind of escape, which is hard to foresee. */
+HOT bool is_escape(const char *backslash) {
+  enum { SHORT = 1, HEX = 2 };
+  static const uint8_t classes[256] = {
+      ['"'] = SHORT, ['\\'] = SHORT,      ['/'] = SHORT,       ['n'] = SHORT,
+      ['r'] = SHORT, ['t'] = SHORT,       ['0' ... '9'] = HEX, ['A' ... 'F'] = HEX,
+      ['a'] = HEX,   ['c' ... 'e'] = HEX, ['b'] = SHORT | HEX, ['f'] = SHORT | HEX};
+  const uint8_t *at = (const uint8_t *)backslash;
+  unsigned digits = classes[at[2]] & classes[at[3]] & classes[at[4]] & classes[at[5]];
+  return (classes[at[1]] & SHORT) | (digits & (at[1] == 'u') * HEX);
 }
 
 /* From after the opening quote to the closing one. UTF-8 is checked later, all at once. */
@@ -53,8 +43,12 @@ HOT const char *skip_string(ls_index *index, ls_scanner *scanner, const char *at
   while (LS_UNLIKELY(*(at = ls_scan_to_stop(scanner, at)) != '"')) {
     if (*at != '\\') return broken(index, at, "a string must be closed, or this character escaped");
     node->flags |= escaped;
-    at = skip_escape(index, at);
-    if (!at) return NULL;
+    if (LS_UNLIKELY(!is_escape(at))) {
+      return broken(
+          index, at,
+          at[1] == 'u' ? "\\u needs four hex digits" : "a backslash that starts no escape");
+    }
+    at += 2; /* hex digits are plain */
   }
   return at;
 }

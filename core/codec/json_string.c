@@ -1,7 +1,6 @@
 #include "codec/json_string.h"
 
 #include "codec/scan.h"
-#include "codec/utf8.h"
 
 enum { REPLACEMENT = 0xFFFD, LONGEST_ESCAPE = 6 };
 
@@ -39,10 +38,11 @@ void ls_json_put_string(ls_arena *out, ls_slice text) {
   const char *at = text.data;
   const char *end = at + text.length;
   char *into = ls_arena_reserve(out, (size_t)text.length + 2);
+  const char *checked = at; /* it is UTF-8 up to here */
   *into++ = '"';
   while (at < end) {
     if (end - at >= LS_VECTOR) {
-      unsigned plain = ls_plain_prefix(at);
+      unsigned plain = ls_plain_prefix(at, checked - at >= LS_VECTOR);
       memcpy(into, at, LS_VECTOR);
       at += plain;
       into += plain;
@@ -52,9 +52,9 @@ void ls_json_put_string(ls_arena *out, ls_slice text) {
       continue;
     }
     bool ascii = (signed char)*at >= 0;
-    unsigned size = ascii ? 0 : ls_utf8_length(at, (size_t)(end - at));
-    if (size > 0) {
-      while (size-- > 0) *into++ = *at++;
+    if (!ascii && at >= checked) checked = at + ls_utf8_prefix(at, (uint32_t)(end - at));
+    if (!ascii && at < checked) {
+      *into++ = *at++;
       continue;
     }
     out->next = into;
@@ -94,12 +94,13 @@ ls_slice ls_json_unescape(ls_arena *scratch, ls_slice inside) {
   const char *end = at + inside.length;
   char *into = ls_arena_reserve(scratch, (size_t)inside.length + 1);
   while (at < end) {
-    if (*at != '\\') {
-      const char *escape = memchr(at, '\\', (size_t)(end - at));
-      size_t length = (size_t)((escape ? escape : end) - at);
-      into = mempcpy(into, at, length);
-      at += length;
-    } else if (at[1] == 'u') {
+    size_t plain = ls_first_mark(ls_marks_of(ls_load(at) == '\\') | 1 << LS_VECTOR);
+    plain = LS_MIN(plain, (size_t)(end - at));
+    memcpy(into, at, LS_VECTOR);
+    at += plain;
+    into += plain;
+    if (plain == LS_VECTOR || at == end) continue;
+    if (at[1] == 'u') {
       uint32_t code;
       at = read_code_point(at, end, &code);
       into = put_utf8(into, code);

@@ -6,5 +6,5 @@
 void ls_json_put_string(ls_arena *out, ls_slice text);
 
 /* The text that the valid inside of a JSON string stands for, as a new piece of `scratch`. Half a
- * surrogate pair becomes U+FFFD. */
+ * surrogate pair becomes U+FFFD. Padding must follow. */
 ls_slice ls_json_unescape(ls_arena *scratch, ls_slice inside);

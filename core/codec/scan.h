@@ -56,11 +56,18 @@ static inline ls_marks ls_marks_of(ls_vector compared) {
 
 static inline unsigned ls_first_mark(ls_marks marks) { return (unsigned)__builtin_ctzll(marks); }
 
-/* How many of the LS_VECTOR bytes at `text` are plain before the first that is not. Flipping one
- * bit puts the quote, and no other printable byte, among the control characters. */
-static inline unsigned ls_plain_prefix(const char *text) {
+/* Quotes, backslashes and control characters. Flipping one bit puts the quote, and no other
+ * printable byte, among the last. */
+static inline ls_marks ls_stops_in(ls_vector bytes) {
+  return ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\'));
+}
+
+/* How many of the LS_VECTOR bytes at `text` come before the first that is neither plain nor, if
+ * `is_utf8`, beyond ASCII. */
+static inline unsigned ls_plain_prefix(const char *text, bool is_utf8) {
   ls_vector bytes = ls_load(text);
-  return ls_first_mark(~ls_marks_of(((bytes ^ 2) > ' ') & (bytes != '\\')));
+  return ls_first_mark(ls_stops_in(bytes) | (is_utf8 ? 0 : ls_marks_of(bytes < 0)) |
+                       1 << LS_VECTOR);
 }
 
 /* Finds where strings stop. It remembers the marks of the latest window of text: most strings end
@@ -79,7 +86,7 @@ static inline void ls_scan_window(ls_scanner *scanner, const char *text) {
   scanner->stops = 0;
   for (int at = 0; at < LS_WINDOW; at += LS_VECTOR) {
     ls_vector bytes = ls_load(text + at);
-    scanner->stops |= ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\')) << at;
+    scanner->stops |= ls_stops_in(bytes) << at;
     any |= bytes;
   }
   scanner->last_foreign = ls_marks_of(any < 0) ? text : scanner->last_foreign;

@@ -48,22 +48,34 @@ ls_slice ls_block_write(ls_arena *out, const ls_record *records, uint32_t count)
   return ls_arena_close(out);
 }
 
-bool ls_block_read(ls_batch *batch, ls_slice block, ls_envelope model, int64_t from, int64_t stop) {
-  ls_slice notes = ls_arena_copy(&ls_body(batch)->values, block);
+/* Copies are changed after they are made: to copy what has just been written stalls the processor.
+ */
+bool ls_block_read(ls_batch *batch, ls_slice block, const ls_envelope *model, int64_t from,
+                   int64_t stop) {
+  ls_slice notes = block;
   ls_slice values = ls_unpack_bytes(&notes);
-  for (; notes.length > 0 && model.offset < (double)stop; model.offset++) {
+  double time = 0;
+  for (int64_t offset = (int64_t)model->offset; notes.length > 0 && offset < stop; offset++) {
     uint64_t flags = ls_unpack_count(&notes);
     ls_slice value = ls_unpack_exactly(&values, ls_unpack_count(&notes));
     ls_unpack_exactly(&values, 1);
-    model.key = flags & HAS_KEY ? ls_unpack_bytes(&notes) : (ls_slice){0};
-    model.headers = flags & HAS_HEADERS ? ls_unpack_bytes(&notes) : (ls_slice){0};
-    if (flags & HAS_TIME) model.time = ls_unpack_double(&notes);
+    ls_slice key = flags & HAS_KEY ? ls_unpack_bytes(&notes) : (ls_slice){0};
+    ls_slice headers = flags & HAS_HEADERS ? ls_unpack_bytes(&notes) : (ls_slice){0};
+    if (flags & HAS_TIME) time = ls_unpack_double(&notes);
     if (!notes.data || !values.data) return false;
-    if (model.offset < (double)from) continue;
-    ls_batch_add(batch, &(ls_record){.data = value.data,
-                                     .length = value.length,
-                                     .kind = KINDS[flags & KIND_BITS],
-                                     .envelope = ls_batch_envelope(batch, &model)});
+    if (offset < from) continue;
+
+    ls_envelope *envelope = ls_batch_envelope(batch, model);
+    envelope->key = key;
+    envelope->headers = headers;
+    envelope->time = time;
+    envelope->offset = (double)offset;
+    static const ls_record blank;
+    ls_record *record = ls_batch_add(batch, &blank);
+    record->data = value.data;
+    record->length = value.length;
+    record->kind = KINDS[flags & KIND_BITS];
+    record->envelope = envelope;
   }
   return notes.data != NULL;
 }
@@ -75,5 +87,6 @@ const ls_slice *ls_record_pack(ls_batch *memory, const ls_record *record) {
 }
 
 void ls_record_unpack(ls_batch *batch, const char *packed, uint32_t length) {
-  ls_block_read(batch, (ls_slice){packed, length}, (ls_envelope){.attempt = 1}, 0, 1);
+  ls_slice block = ls_arena_copy(&ls_body(batch)->values, (ls_slice){packed, length});
+  ls_block_read(batch, block, &(ls_envelope){.attempt = 1}, 0, 1);
 }

@@ -108,9 +108,25 @@ int64_t ls_checksum(ls_slice bytes) {
   return crc32_gzip_refl(0, (const unsigned char *)bytes.data, bytes.length);
 }
 
-ls_slice ls_sql_checked(ls_sql *sql, sqlite3_stmt *row, int column) {
-  ls_slice bytes = ls_sql_bytes(row, column);
-  if (ls_checksum(bytes) == sqlite3_column_int64(row, column + 1)) return bytes;
+static ls_slice verified(ls_sql *sql, ls_slice bytes, int64_t checksum) {
+  if (ls_checksum(bytes) == checksum) return bytes;
   ls_sql_fail(sql, SQLITE_CORRUPT, "it is damaged: a checksum does not match");
   return (ls_slice){0};
+}
+
+ls_slice ls_sql_checked(ls_sql *sql, sqlite3_stmt *row, int column) {
+  return verified(sql, ls_sql_bytes(row, column), sqlite3_column_int64(row, column + 1));
+}
+
+ls_slice ls_sql_checked_block(ls_sql *sql, sqlite3_stmt *row, int column, ls_arena *into) {
+  sqlite3_blob *blob;
+  check(sql, sqlite3_blob_open(sql->db, "main", "blocks", "records",
+                               sqlite3_column_int64(row, column), 0, &blob));
+  if (sql->error) return (ls_slice){0};
+  int length = sqlite3_blob_bytes(blob);
+  check(sql, sqlite3_blob_read(blob, ls_arena_reserve(into, (size_t)length + 1), length, 0));
+  sqlite3_blob_close(blob);
+  if (sql->error) return (ls_slice){0};
+  into->next += length;
+  return verified(sql, ls_arena_close(into), sqlite3_column_int64(row, column + 1));
 }

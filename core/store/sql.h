@@ -4,7 +4,7 @@
 
 #include <sqlite3.h>
 
-#include "ffi.h"
+#include "base/arena.h"
 
 enum { LS_MOST_STATEMENTS = 64 };
 
@@ -41,3 +41,6 @@ int64_t ls_checksum(ls_slice bytes);
 /* The bytes of a column that is followed by their checksum. Absent, with an error, if they differ.
  */
 ls_slice ls_sql_checked(ls_sql *sql, sqlite3_stmt *row, int column);
+/* The same for the block whose rowid is in `column`, which is read straight to a piece of `into`.
+ */
+ls_slice ls_sql_checked_block(ls_sql *sql, sqlite3_stmt *row, int column, ls_arena *into);

@@ -64,16 +64,16 @@ static int64_t read_records(ls_sql *sql, const char *stream, int64_t from, int64
   ls_envelope model = {.attempt = 1};
   ls_batch_store(batch, &model.topic, stream, (uint32_t)strlen(stream));
   sqlite3_stmt *row =
-      ls_sql_rows(sql, "SELECT first, count, records, checksum " FROM_THE_BLOCK_OF "ORDER BY first",
+      ls_sql_rows(sql, "SELECT first, count, rowid, checksum " FROM_THE_BLOCK_OF "ORDER BY first",
                   "ti", stream, from);
   for (; row; row = ls_sql_next(sql, row)) {
     int64_t first = sqlite3_column_int64(row, 0);
     int64_t end = first + sqlite3_column_int64(row, 1);
     if (end <= from) continue;
     model.offset = (double)first;
-    ls_slice block = ls_sql_checked(sql, row, 2);
+    ls_slice block = ls_sql_checked_block(sql, row, 2, &ls_body(batch)->values);
     bool has_gap = batch->count > 0 && first != from;
-    if (block.data && (has_gap || !ls_block_read(batch, block, model, from, stop)))
+    if (block.data && (has_gap || !ls_block_read(batch, block, &model, from, stop)))
       ls_sql_fail(sql, SQLITE_CORRUPT, "it is damaged: a block of stream:%s is wrong", stream);
     from = LS_MIN(end, stop);
     if (from == stop || ls_batch_is_full(batch, BATCH_BYTES)) break;

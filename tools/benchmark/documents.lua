@@ -16,6 +16,8 @@ local WORDS = words_of [[
   a an by from at or but not if so we you they über crème 大阪 año]]
 local FOREIGN =
   words_of "посылка счёт 荷物の配達 請求書 παραγγελία 배송 완료 طلبية Größe 🚚"
+local ESCAPED =
+  words_of [[\"id\": \"parcel\", C:\\depot\\in a\tb line\n https:\/\/shop\/x \u00fcber \u5927\u962a \ud83d\ude9a]]
 local AGENTS = {
   "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:133.0) Gecko/20100101 Firefox/133.0",
   "Mozilla/5.0 (Linux; Android 14; Pixel 8) AppleWebKit/537.36 Mobile",
@@ -55,7 +57,25 @@ local function any_value(depth)
     .. "}"
 end
 
---- What each kind of event has beyond the usual fields, and how much larger that makes it.
+local function body(least, most, words)
+  return function() return (',"body":"%s"'):format(sentence(least, most, words)) end
+end
+
+local function shortened(event)
+  local id, user, path, status, amounts = event:match(
+    '^({"id":%d+).-("user":{"id":"u%d+").-(/%d+"),("status":%d+).-(},"price":.-"quantity":%d+)'
+  )
+  return ('%s,%s,"email":"a@b.c"},"request":{"path":"%s,%s%s}'):format(
+    id,
+    user,
+    path,
+    status,
+    amounts
+  )
+end
+
+--- What each kind of event has beyond the usual fields, how it is then rewritten, and how much larger
+--- that makes it.
 documents.kinds = {
   plain = {
     weight = 1,
@@ -85,7 +105,9 @@ documents.kinds = {
         .. ("}"):rep(12)
     end,
   },
-  large = { weight = 15, extra = function() return (',"body":"%s"'):format(sentence(700, 900)) end },
+  large = { weight = 15, extra = body(700, 900) },
+  huge = { weight = 300, extra = body(16000, 20000) },
+  escaped = { weight = 3, extra = body(30, 70, ESCAPED) },
   irregular = {
     weight = 2,
     extra = function()
@@ -96,11 +118,12 @@ documents.kinds = {
       )
     end,
   },
-  foreign = {
-    weight = 3,
-    extra = function() return (',"body":"%s"'):format(sentence(30, 70, FOREIGN)) end,
+  foreign = { weight = 3, extra = body(30, 70, FOREIGN) },
+  spaced = {
+    weight = 1,
+    rewrite = function(event) return (event:gsub('":', '": '):gsub(',"', ', "')) end,
   },
-  spaced = { weight = 1, spaced = true, extra = function() return "" end },
+  tiny = { weight = 0.5, rewrite = shortened },
 }
 
 local EVENT = '{"id":%d,"ts":%d,"type":"%s","user":{"id":"u%d","country":"%s","email":"user%d@example.com"},'
@@ -126,9 +149,9 @@ function documents.events(count, kind_name, emit)
       random(5),
       repeated(random(0, 3), ",", function() return '"' .. pick(WORDS) .. '"' end),
       sentence(3, 12),
-      kind.extra()
+      kind.extra and kind.extra() or ""
     )
-    emit(kind.spaced and event:gsub('":', '": '):gsub(',"', ', "') or event, id)
+    emit(kind.rewrite and kind.rewrite(event) or event, id)
   end
 end
 

@@ -42,6 +42,7 @@ end
 ---@class luastream.Source
 ---@field lines string[]
 ---@field table_count integer
+---@field result_keys table<string, true>? of the last map
 local Source = {}
 Source.__index = Source
 
@@ -268,8 +269,9 @@ end
 --- Emits `doc`, the last map's result.
 ---@param built luastream.Paths
 ---@param root luastream.LaidField
-function Source:finish(built, root)
-  if not built.whole then
+---@param is_new boolean it is a table that the map has made
+function Source:finish(built, root, is_new)
+  if not (built.whole or is_new) then
     self:line("if %s then", self.is_partial("doc", 0))
     self:write_back(built, root)
     self:line "return splice(cursor) end"
@@ -322,7 +324,7 @@ function Source:body(operations, uses, built, root)
     if operations[#operations].node.follows_batch then
       self:line 'require("luastream.engine.parts").follow(cursor, doc)'
     end
-    self:finish(built, root)
+    self:finish(built, root, self.result_keys ~= nil)
   else
     self:line "C.ls_cursor_keep(cursor)"
   end
@@ -333,11 +335,13 @@ end
 ---@param full_tables boolean build and copy whole documents: the reference
 ---@return string source a chunk that takes the runtime, the operations, `emit` and their counts of calls, and returns the loop
 ---@return luastream.LaidField[] fields
+---@return table<string, true>? result_keys all that a result can have, if it is always a new table
 local function generate(operations, full_tables)
-  local uses, all, built, mapped = {}, paths.root(), paths.root(), false
+  local uses, all, built, mapped, result_keys = {}, paths.root(), paths.root(), false, nil
   for number, operation in ipairs(operations) do
     uses[number] = full_tables and paths.root(true) or operation.uses
     mapped = mapped or operation.role == "map"
+    if operation.role == "map" and not full_tables then result_keys = operation.result_keys end
     if mapped then paths.merge(built, uses[number]) end
     paths.merge(all, paths.spread_scans(uses[number]))
   end
@@ -345,14 +349,15 @@ local function generate(operations, full_tables)
   local fields = lay_out(all)
   if #fields > C.LS_MAX_FIELDS then return generate(operations, true) end
 
-  local source = setmetatable({ lines = { PROLOGUE }, table_count = 0 }, Source)
+  local source =
+    setmetatable({ lines = { PROLOGUE }, table_count = 0, result_keys = result_keys }, Source)
   for n in ipairs(operations) do
     source:line("local fn%d, after%d = operations[%d].fn, operations[%d].after", n, n, n, n)
   end
   source:body(operations, uses, built, fields[1])
   source:line("for i = 1, %d do tables[i] = {} end", source.table_count)
   source:line("%s", LOOP)
-  return table.concat(source.lines, "\n"), fields
+  return table.concat(source.lines, "\n"), fields, result_keys
 end
 
 return generate

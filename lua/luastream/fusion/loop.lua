@@ -38,10 +38,9 @@ local function compile(source) return assert(loadstring(source, "=luastream.loop
 ---@return luastream.Loop
 function Loop.new(operations, full_tables, skims)
   full_tables = not skims and (full_tables or FULL_TABLES)
-  local source, fields = generate(operations, full_tables)
-  local result_keys, bindings
+  local source, fields, result_keys = generate(operations, full_tables)
+  local bindings
   for _, operation in ipairs(operations) do
-    if operation.role == "map" then result_keys = operation.result_keys end
     for binding in pairs(operation.bindings or {}) do
       bindings = bindings or {}
       bindings[binding] = true

@@ -125,8 +125,13 @@ return function(emit_in_full, known_keys)
     encode = assert(loadstring(source, "=luastream.shape"))(C, provenance, put_other)
   end
 
+  -- A table with known keys is new. One that is never a key itself, the JIT need not make at all.
   return function(cursor, value)
-    if type(value) == "table" and misses <= MOST_MISSES and not provenance[value] then
+    if
+      type(value) == "table"
+      and misses <= MOST_MISSES
+      and (known_keys or not provenance[value])
+    then
       if encode and C.ls_cursor_put_last(cursor, encode(cursor, value)) then return end
       relearn(value)
     end
