@@ -4,9 +4,6 @@ local settings = require "settings"
 
 local events = {}
 
---- The job `edit`, for jq.
-events.EDIT = ".total = .price * .quantity | del(.user.email)"
-
 --- Writes what `wrap(json, id)` returns for each event, and then `ending`, to a shell command.
 function events.pipe_to(command, count, wrap, ending)
   local pipe = assert(io.popen(command, "w"))
@@ -38,6 +35,14 @@ end
 function events.luastream(job, input, output, flags)
   local command = "'%s/build/luastream' %s '%s/tools/benchmark/pipeline.lua' %s '%s' '%s'"
   return command:format(settings.root, flags or "", settings.root, job, input, output)
+end
+
+--- The command with which jq does one of the jobs in jobs.jq, from stdin to stdout.
+function events.jq(job)
+  return ([[jq -nc -L '%s/tools/benchmark/peers/jq' 'include "jobs"; %s']]):format(
+    settings.root,
+    job
+  )
 end
 
 --- The command with which a plain loop does one of the jobs in yardstick.lua.

@@ -5,7 +5,8 @@ local settings = require "settings"
 
 local measure = {}
 
-local function time_whole(command)
+--- The `cpu` and `wall` seconds of one run.
+function measure.command(command)
   local started = clock.now()
   local cpu = process.run(command)
   return { cpu = cpu, wall = clock.now() - started }
@@ -40,7 +41,7 @@ end
 function measure.commands(commands, before_each, runs)
   return measure.in_turns(commands, function(command)
     before_each()
-    return time_whole(command)
+    return measure.command(command)
   end, runs)
 end
 

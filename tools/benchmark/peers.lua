@@ -3,6 +3,7 @@
 --- A peer has a `name`, the `program` that must be on PATH, and a `version` command, which may
 --- need `build` to have run. `command(job, input)` writes out.ndjson, or is nil if the peer
 --- has no fair way to do that job.
+local events = require "events"
 local settings = require "settings"
 
 local function quoted_path(name)
@@ -31,12 +32,7 @@ local jq = {
   name = "jq",
   program = "jq",
   version = "jq --version",
-  command = function(job, input)
-    return fed(
-      input,
-      ([[jq -nc -L %s 'include "jobs"; %s' >out.ndjson]]):format(quoted_path "jq", job)
-    )
-  end,
+  command = function(job, input) return fed(input, events.jq(job) .. " >out.ndjson") end,
 }
 
 local fluent_bit = {

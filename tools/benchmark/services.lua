@@ -12,6 +12,17 @@ function services.start(server, variable)
   return exports:match("export " .. variable .. "=(%S+)") or error("there is no " .. server, 0)
 end
 
+--- Starts an HTTP server with a handler's source. Returns it, to be stopped, and its URL.
+function services.http(handler)
+  process.write("service.lua", handler)
+  os.remove "port.txt"
+  local server = process.start(
+    ("luajit '%s/tools/servers/http.lua' service.lua >port.txt"):format(settings.root)
+  )
+  process.run "timeout 10 sh -c 'until test -s port.txt; do sleep 0.01; done'"
+  return server, "http://127.0.0.1:" .. process.read("port.txt"):match "%d+"
+end
+
 --- Installs a Debian package, unless its program is there.
 function services.need(program, package)
   local command =

@@ -7,19 +7,9 @@ local settings = require "settings"
 
 local BUDGET_MEGABYTES = 64
 
-local JQ = {
-  filter = "select(.request.status >= 400)",
-  edit = events.EDIT,
-  whole = events.EDIT,
-  helper = events.EDIT,
-  opaque = events.EDIT,
-  reshape = "{id, path: .request.path, total: (.price * .quantity), user: .user.id}",
-  rejects = "select(.id % 10 != 0) | " .. events.EDIT,
-}
-
 local function ours(job, flags) return events.luastream(job, events.file(), "out.ndjson", flags) end
 
-local function jq(job) return ("jq -c '%s' %s >out.ndjson"):format(JQ[job], events.file()) end
+local function jq(job) return ("%s <%s >out.ndjson"):format(events.jq(job), events.file()) end
 
 local function remove_outputs()
   os.remove "out.ndjson"
@@ -68,7 +58,7 @@ local function against_yardstick(job, target)
     race(name, {
       ours = ours(name),
       other = events.yardstick(job),
-      jq = jq(name),
+      jq = jq(job),
       against = "lua-cjson " .. job,
       target = target,
     })
@@ -86,7 +76,7 @@ local function threads(name)
   race(name, {
     ours = ours("whole", "--threads 2"),
     other = ours "whole",
-    jq = jq "whole",
+    jq = jq "edit",
     against = "one thread",
     clock = "wall",
     target = 1.6,
@@ -97,7 +87,7 @@ local function archive(name)
   race(name, {
     ours = events.luastream("edit", events.archive(), "out.ndjson"),
     other = "tar -xzOf events.tar.gz >/dev/null",
-    jq = ("tar -xzOf events.tar.gz | jq -c '%s' >out.ndjson"):format(events.EDIT),
+    jq = ("tar -xzOf events.tar.gz | %s >out.ndjson"):format(events.jq "edit"),
     against = "tar -xzOf alone",
     target = 2,
   })

@@ -4,6 +4,7 @@ local documents = require "documents"
 local measure = require "measure"
 local process = require "process"
 local report = require "report"
+local services = require "services"
 local settings = require "settings"
 
 local DELAY, CONCURRENCY = 0.02, 256
@@ -26,17 +27,10 @@ local function http(name)
   local count, lines = math.ceil(settings.count * 0.2), {}
   documents.events(count, settings.documents, function(json) lines[#lines + 1] = json .. "\n" end)
   process.write("calls.ndjson", table.concat(lines))
-  process.write("service.lua", SERVICE:format(DELAY))
   process.write("calls.lua", PIPELINE:format(CONCURRENCY))
-  os.remove "port.txt"
-  local service = process.start(
-    ("luajit '%s/tools/servers/http.lua' service.lua >port.txt"):format(settings.root)
-  )
-  process.run "timeout 10 sh -c 'until test -s port.txt; do sleep 0.01; done'"
+  local service, url = services.http(SERVICE:format(DELAY))
 
-  local ours = ("'%s/build/luastream' calls.lua http://127.0.0.1:$(cat port.txt)"):format(
-    settings.root
-  )
+  local ours = ("'%s/build/luastream' calls.lua %s"):format(settings.root, url)
   process.run(ours .. " && " .. CHECK)
   local times = measure.commands({ ours = ours }, function() os.remove "out.ndjson" end)
   service:stop()

@@ -17,7 +17,7 @@ local BUDGET_MEGABYTES, STALL_SECONDS = 192, 5
 --- Shell filters over a topic's dump: what makes the input, and the output, into the same text.
 local CHECKS = {
   copy = { input = "cat", output = "cat" },
-  edit = { input = ("jq -c '[.[0], .[1], (.[2] | %s)]'"):format(events.EDIT), output = "jq -c ." },
+  edit = { input = events.jq "inputs | .[2] |= edited", output = "jq -c ." },
 }
 
 --- Returns a topic with the events, several times over, and the number of its records.

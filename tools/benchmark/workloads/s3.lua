@@ -1,49 +1,18 @@
 --- Objects in MinIO, which shares the machine. A time is that of the whole process.
+local Bucket = require "bucket"
 local documents = require "documents"
 local events = require "events"
 local measure = require "measure"
 local process = require "process"
 local report = require "report"
-local services = require "services"
 local settings = require "settings"
 
 local ARCHIVES, SMALL_OBJECTS, EXPANDED_BYTES, BUDGET_MEGABYTES = 16, 5000, 2e9, 64
 
-local Bucket = {}
-Bucket.__index = Bucket
-
---- Makes a bucket, and an empty folder of the same name.
-local function new_bucket(name)
-  local function exported(variable) return services.start("minio", variable) end
-  local url, id, secret =
-    exported "MINIO_URL", exported "AWS_ACCESS_KEY_ID", exported "AWS_SECRET_ACCESS_KEY"
-  local bucket = setmetatable({
-    url = url .. "/" .. name,
-    address = ("s3://%s?endpoint=%s&credentials.id=%s&credentials.secret=%s"):format(
-      name,
-      url,
-      id,
-      secret
-    ),
-    curl = ("curl -sSf --aws-sigv4 aws:amz:us-east-1:s3 -u %s:%s -H x-amz-content-sha256:UNSIGNED-PAYLOAD "):format(
-      id,
-      secret
-    ),
-  }, Bucket)
-  process.run(("rm -rf %s; mkdir %s; %s -X PUT %s"):format(name, name, bucket.curl, bucket.url))
-  return bucket
-end
-
---- `files` is a pattern of curl's.
-function Bucket:upload(files) process.run(("%s -T '%s' %s/"):format(self.curl, files, self.url)) end
-
 --- Fails unless our output is what jq makes of the input, in any order.
 local function verify(command, input)
   process.run(
-    ("%s | jq -c '%s' | sort >expected.ndjson && test -s expected.ndjson"):format(
-      input,
-      events.EDIT
-    )
+    ("%s | %s | sort >expected.ndjson && test -s expected.ndjson"):format(input, events.jq "edit")
   )
   process.run(command .. " && jq -c . out.ndjson | sort | cmp - expected.ndjson")
 end
@@ -51,7 +20,7 @@ end
 local function remove_output() os.remove "out.ndjson" end
 
 local function archives(name)
-  local bucket = new_bucket "archives"
+  local bucket = Bucket.new "archives"
   local function as_entry(json, id) return documents.tar_entry(("events/%d.json"):format(id), json) end
   events.pipe_to(
     "gzip >archives/1.tar.gz",
@@ -93,7 +62,7 @@ local function archives(name)
 end
 
 local function small(name)
-  local bucket = new_bucket "small"
+  local bucket = Bucket.new "small"
   documents.events(SMALL_OBJECTS, settings.documents, function(json, id)
     local file = assert(io.open(("small/%d.json"):format(id % SMALL_OBJECTS), "w"))
     assert(file:write(json, "\n"))
@@ -119,7 +88,7 @@ local function small(name)
 end
 
 local function memory(name)
-  local bucket, file = new_bucket "large", assert(io.open(events.file()))
+  local bucket, file = Bucket.new "large", assert(io.open(events.file()))
   local copies = math.ceil(EXPANDED_BYTES / file:seek "end")
   file:close()
   process.run(

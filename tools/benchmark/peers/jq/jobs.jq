@@ -1,7 +1,11 @@
 # usage: jq -nc -L FOLDER 'include "jobs"; JOB' < INPUT
 def filter: inputs | select(.request.status >= 400);
 
-def edit: inputs | .total = .price * .quantity | del(.user.email);
+def edited: .total = .price * .quantity | del(.user.email);
+
+def edit: inputs | edited;
+
+def rejects: edit | select(.id % 10 != 0);
 
 def reshape: inputs | {id, user: .user.id, path: .request.path, total: (.price * .quantity)};
 
