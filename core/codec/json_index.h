@@ -28,6 +28,7 @@ typedef struct {
   const char *stop;    /* after the value, or where it broke */
   const char *problem; /* what was wrong there */
   uint32_t newlines;
+  bool is_deep;       /* it reaches half of LS_MAX_DEPTH */
   bool loose;         /* the text has white space or shadowed members, which output leaves out */
   bool settled;       /* ls_json_mark_repeats has run */
   bool only_validate; /* set by the user: keep no nodes */

@@ -142,7 +142,7 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
 
   index->text = text;
   index->newlines = 0;
-  index->loose = index->settled = false;
+  index->is_deep = index->loose = index->settled = false;
   if (index->scratch.blocks) ls_arena_reset(&index->scratch);
 
   for (;;) {
@@ -156,7 +156,10 @@ bool ls_json_parse(ls_index *index, const char *text, const char *end) {
     const char *start = at;
     node->start = (uint32_t)(start - text);
     if ((*at | 0x20) == '{') {
-      if (LS_UNLIKELY(depth == LS_MAX_DEPTH)) return broken(index, at, too_deep);
+      if (LS_UNLIKELY(depth >= LS_MAX_DEPTH / 2)) {
+        index->is_deep = true;
+        if (depth == LS_MAX_DEPTH) return broken(index, at, too_deep);
+      }
       open[depth].node = (uint32_t)used - 1;
       open[depth++].outer_closer = closer;
       node->type = *at == '{' ? LS_OBJECT : LS_ARRAY;

@@ -61,6 +61,9 @@ bool ls_cursor_has_more(ls_cursor *cursor);
 uint32_t ls_cursor_position(ls_cursor *cursor);
 /* Makes `record` the current one. Returns false if it is no readable value. */
 bool ls_cursor_visit(ls_cursor *cursor, const ls_record *record);
+/* Sets the `text` of a field that is a list or an object to its JSON, as the encoder would write
+ * it. Returns false for any other, and in a record that is nested half as deep as the limit. */
+bool ls_cursor_text_of(ls_cursor *cursor, uint32_t field);
 /* Gives its results an envelope of their own, with this key; null for none. */
 void ls_cursor_rekey(ls_cursor *cursor, const char *key, uint32_t length);
 /* Each of these adds a result for the current record to `out`. */

@@ -142,9 +142,7 @@ bool ls_push_outline(lua_State *L, ls_index *index, const ls_node *list, int fir
   outliner self = {.L = L, .index = index};
   for (int at = first + 1; at < lua_gettop(L); at += 2) {
     if (self.member_count == MOST_OUTLINED_MEMBERS) return false;
-    size_t length;
-    const char *name = lua_tolstring(L, at, &length);
-    self.members[self.member_count].name = (ls_slice){name, (uint32_t)length};
+    self.members[self.member_count].name = ls_string_at(L, at);
     self.members[self.member_count].at = at;
     self.members[self.member_count++].escapes = lua_toboolean(L, at + 1);
   }

@@ -23,19 +23,13 @@ static ls_slice digits_of_number(ls_encoder *self, double number) {
   return ls_arena_close(&self->state->scratch);
 }
 
-static ls_slice string_at(lua_State *L, int at) {
-  size_t length;
-  const char *data = lua_tolstring(L, at, &length);
-  return (ls_slice){data, (uint32_t)length};
-}
-
 /* Absent unless the cdata is an integer. */
 static ls_slice digits_of_cdata(ls_encoder *self, int at) {
   lua_pushvalue(self->L, at);
   lua_pushvalue(self->L, LS_DIGITS_OF);
   lua_insert(self->L, -2);
   lua_call(self->L, 1, 1);
-  ls_slice digits = ls_arena_copy(&self->state->scratch, string_at(self->L, -1));
+  ls_slice digits = ls_arena_copy(&self->state->scratch, ls_string_at(self->L, -1));
   lua_pop(self->L, 1);
   return digits;
 }
@@ -52,7 +46,7 @@ bool ls_find_shape(ls_encoder *self, ls_shape *shape) {
     double position = lua_type(L, -2) == LUA_TNUMBER ? lua_tonumber(L, -2) : 0;
     if (position < 1 || position > INT32_MAX || position != (int32_t)position) {
       bool named = known && lua_type(L, -2) == LUA_TSTRING;
-      if (named) fail_in(self, string_at(L, -2));
+      if (named) fail_in(self, ls_string_at(L, -2));
       lua_pop(L, 2);
       return !known ||
              fail(self, named ? "is a name in a list" : "is a list with a key that is no position");
@@ -178,12 +172,12 @@ static bool add_values(ls_encoder *self, size_t first) {
       lua_pop(L, 2);
       return false;
     }
-    ls_slice key = string_at(L, -2);
+    ls_slice key = ls_string_at(L, -2);
     int32_t known = members.count > 0 ? find_member(self, &members, key) : LS_NO_NAME;
     ls_entry *entry =
         known == LS_NO_NAME ? add_entry(state, key, NULL) : &state->entries[first + (size_t)known];
     entry->type = lua_type(L, -1);
-    if (entry->type == LUA_TSTRING) entry->string = string_at(L, -1);
+    if (entry->type == LUA_TSTRING) entry->string = ls_string_at(L, -1);
     if (entry->type == LUA_TNUMBER) entry->number = lua_tonumber(L, -1);
   }
   return true;
@@ -192,7 +186,7 @@ static bool add_values(ls_encoder *self, size_t first) {
 /* Absent for a value that can be no key. */
 static ls_slice key_text(ls_encoder *self, int at) {
   int type = lua_type(self->L, at);
-  if (type == LUA_TSTRING) return string_at(self->L, at);
+  if (type == LUA_TSTRING) return ls_string_at(self->L, at);
   if (type == LUA_TCDATA) return digits_of_cdata(self, at);
   double number = lua_tonumber(self->L, at);
   return type == LUA_TNUMBER && isfinite(number) ? digits_of_number(self, number) : (ls_slice){0};
@@ -317,9 +311,13 @@ static bool put_table(ls_encoder *self) {
   if (ls_arena_open_length(self->out) > self->max_length) return fail(self, NULL);
   lua_checkstack(self->L, 10);
   ls_shape shape;
+  if (!ls_find_shape(self, &shape)) return false;
+  if (shape.verbatim.data) {
+    put_slice(self, shape.verbatim);
+    return true;
+  }
   self->depth++;
-  bool encoded = ls_find_shape(self, &shape) &&
-                 (shape.is_list ? put_list(self, &shape) : put_object(self, &shape));
+  bool encoded = shape.is_list ? put_list(self, &shape) : put_object(self, &shape);
   self->depth--;
   return encoded;
 }
@@ -329,7 +327,7 @@ bool ls_encode(ls_encoder *self, const char *text, const ls_node *node) {
   ls_slice spelling = {0};
   switch (lua_type(L, -1)) {
     case LUA_TSTRING:
-      return put_string(self, string_at(L, -1), text, node);
+      return put_string(self, ls_string_at(L, -1), text, node);
     case LUA_TNUMBER:
       return put_number(self, lua_tonumber(L, -1), text, node);
     case LUA_TTABLE:

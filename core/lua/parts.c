@@ -49,9 +49,7 @@ static bool is_scalar_at(lua_State *L, ls_cursor *cursor, uint32_t number) {
   const ls_node *node = &index->nodes[number];
   if (lua_islightuserdata(L, -1)) return !lua_touserdata(L, -1) && node->type == LS_NULL;
   if (lua_type(L, -1) != LUA_TSTRING) return false;
-  size_t length;
-  const char *data = lua_tolstring(L, -1, &length);
-  return ls_node_is_string(index->text, node, (ls_slice){data, (uint32_t)length}, &index->scratch);
+  return ls_node_is_string(index->text, node, ls_string_at(L, -1), &index->scratch);
 }
 
 static const ls_part *scalar_owner(lua_State *L, ls_parts *parts, uint32_t position) {

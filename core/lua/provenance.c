@@ -38,6 +38,7 @@ bool ls_recall(lua_State *L, ls_shape *shape) {
     type = lua_type(L, -1);
   }
   *shape = (ls_shape){.is_list = type == LUA_TBOOLEAN};
+  if (type == LUA_TSTRING) shape->verbatim = ls_string_at(L, -1);
   if (type == LUA_TUSERDATA) {
     ls_original *original = lua_touserdata(L, -1);
     shape->original = original;

@@ -139,6 +139,36 @@ static int emit(lua_State *L) {
   return 1;
 }
 
+static ls_record *number_result(ls_cursor *cursor, uint32_t position) {
+  ls_record *result = &cursor->out->records[cursor->out->count - 1];
+  result->piece = result->piece * PIECE_FACTOR + position;
+  return result;
+}
+
+static int refuse_named_fields(lua_State *L) {
+  return push_problem(L, ls_slice_of("the result must be a list, but it has named fields"));
+}
+
+/* Adds the elements of a stand-in's text, as `add_result` would add their values. */
+static int emit_elements(ls_encoder *encoder, ls_cursor *cursor, ls_slice verbatim) {
+  ls_index *index = &encoder->state->index;
+  ls_slice text = ls_arena_copy(&encoder->state->text, verbatim);
+  ls_json_parse(index, text.data, text.data + text.length);
+  if (index->nodes->type == LS_OBJECT && index->nodes->span > 1)
+    return refuse_named_fields(encoder->L);
+  uint32_t position = 0;
+  LS_FOR_CHILDREN (element, index->nodes) {
+    bool is_text = element->type == LS_STRING;
+    ls_slice bytes = is_text ? ls_node_string(index->text, element, &index->scratch)
+                             : ls_node_text(index->text, element);
+    ls_arena_put(encoder->out, bytes.data, bytes.length);
+    ls_cursor_commit(cursor, is_text ? LS_TEXT : LS_JSON);
+    number_result(cursor, ++position);
+  }
+  lua_pushboolean(encoder->L, true);
+  return 1;
+}
+
 static int emit_each(lua_State *L) {
   ls_cursor *cursor = cursor_argument(L);
   ls_encoder encoder;
@@ -147,10 +177,9 @@ static int emit_each(lua_State *L) {
   lua_pushvalue(L, 2);
   ls_shape shape;
   if (!ls_find_shape(&encoder, &shape)) return push_failure(&encoder, NULL);
+  if (shape.verbatim.data) return emit_elements(&encoder, cursor, shape.verbatim);
   lua_pushnil(L);
-  if (!shape.is_list && lua_next(L, 2)) {
-    return push_problem(L, ls_slice_of("the result must be a list, but it has named fields"));
-  }
+  if (!shape.is_list && lua_next(L, 2)) return refuse_named_fields(L);
 
   uint32_t count_before = cursor->out->count;
   ls_elements elements = ls_elements_of(&shape);
@@ -168,8 +197,7 @@ static int emit_each(lua_State *L) {
       cursor->out->count = count_before;
       return push_failure(&encoder, lua_pushfstring(L, "%d", (int)position));
     }
-    ls_record *result = &cursor->out->records[cursor->out->count - 1];
-    result->piece = result->piece * PIECE_FACTOR + position;
+    ls_record *result = number_result(cursor, position);
     if (parts.count > 0) ls_credit_part(L, &parts, position, result);
   }
   /* A part that has no result may have been folded into another's. */

@@ -9,7 +9,8 @@
 /* The upvalues of every function in the module. */
 #define LS_STATE lua_upvalueindex(1)
 /* Weak keys. A decoded table maps to its ls_original, a copy to the table that it copies, and one
- * that ls.array marked to true. So identity, never its place, says what a table came from. */
+ * that ls.array marked to true, and a stand-in to its JSON text. So identity, never its place, says
+ * what a table came from. */
 #define LS_PROVENANCE lua_upvalueindex(2)
 /* Functions: digits to a big integer, and cdata to its digits or nil. */
 #define LS_BIG_FROM_DIGITS lua_upvalueindex(3)
@@ -54,6 +55,12 @@ typedef struct {
   int collect_at; /* in KiB */
 } ls_value_state;
 
+static inline ls_slice ls_string_at(lua_State *L, int at) {
+  size_t length;
+  const char *data = lua_tolstring(L, at, &length);
+  return (ls_slice){data, (uint32_t)length};
+}
+
 /* The module's state, with its arenas emptied. */
 ls_value_state *ls_fresh_state(lua_State *L);
 
@@ -84,6 +91,7 @@ typedef struct {
   const ls_original *original;
   const char *text;
   const ls_node *node; /* what it was decoded from, or null */
+  ls_slice verbatim;   /* all that is written for a stand-in; else absent */
   bool is_list;
   uint32_t length; /* of a list */
 } ls_shape;

@@ -83,6 +83,12 @@ local GRAMMAR = {
     "for k, v in next, d do if k == 'b' and type(v) == 'table' then u = v end end",
     "u = d['a' .. ''] or u",
     "new.b = E",
+    "new.c = A",
+    "new[1] = A",
+    "d.d = new",
+    "d.c = { b = A }",
+    "new = { a = new, b = A }",
+    "mark(new.b)",
     "if P then new[P] = 1 end",
     "if P then mark(new) end",
     "if P then u = new end",
@@ -150,6 +156,9 @@ local GRAMMAR = {
     "(P and d or E)",
     "{ b = E, c = 1 }",
     "new",
+    "P",
+    "{ a = d, b = P }",
+    "{ P, { b = A } }",
     "H(d, A)",
     "d, H(A)",
   },
@@ -194,12 +203,12 @@ local function random_script()
   lines[#lines + 1] = "return {"
   for i = 1, pick { 1, 1, 2, 2, 3, 4 } do
     roles[i] = pick { "map", "map", "map", "map", "filter", "key" }
-    local result = ({ filter = "P ~= 2 and (E or true)", key = "type((E))", map = "R" })[roles[i]]
+    local result = ({ filter = "P ~= 2 and (E or d)", key = "type((E))", map = "R" })[roles[i]]
     lines[#lines + 1] = STEP:format(statements(3), expand(result, 0))
   end
   if chance(0.15) then
     roles[#roles + 1] = "expand"
-    lines[#lines + 1] = STEP:format("u = u", expand(pick { "{ E, E }", "R" }, 0))
+    lines[#lines + 1] = STEP:format(statements(1), expand(pick { "{ E, E }", "R", "P", "L" }, 0))
   end
   local source = table.concat(lines, "\n") .. "}"
   return chance(0.2) and alarm.instrument(source) or source, roles
@@ -229,8 +238,9 @@ local function run(loop, documents)
   for i = 0, cursor.out.count - 1 do
     local record = cursor.out.records[i]
     lines[i + 1] = record.failure ~= nil and "failure " .. record.failure.kind
-      or ("%d %s %s"):format(
+      or ("%d %s %s %s"):format(
         record.kind,
+        record.piece,
         require("luastream.core").text(record.envelope.key),
         ffi.string(record.data, record.length)
       )
@@ -272,6 +282,18 @@ describe("partial tables and shape encoders", function()
         results
       )
     )
+  end)
+
+  it("count the nesting of what is only moved", function()
+    local source = "return { function(d) return { a = { d.a } } end }"
+    local function nested(depth) return '{"a":' .. ("["):rep(depth) .. ("]"):rep(depth) .. "}" end
+    local documents = { nested(250), nested(510), nested(511) }
+    local operations = analyse(source, { "map" })
+    assert.is_true(operations[1].uses.children.a.moved)
+    local found = run(Loop.new(operations), documents)
+    assert.same(run(Loop.new(operations, true), documents), found)
+    assert.matches("^0", found[2])
+    assert.matches("^failure", found[3])
   end)
 
   it("give way to full tables when code outside the plan replaces a helper", function()

@@ -78,6 +78,24 @@ describe("the bytecode pass", function()
     assert.equal("all", uses "local u other(function() return function() return u end end) u = d")
   end)
 
+  it("finds what is only moved into the result", function()
+    local function is_moved(body)
+      local fn =
+        assert(loadstring("local other = ... return function(d) " .. body .. " end"))(print)
+      local how = { survey = Survey.new { fn }, may_return = true, result = "encoded" }
+      local tree = require "luastream.fusion.usage"(fn, 1, how)
+      return not tree.whole and tree.children.a.moved and not tree.children.a.whole or false
+    end
+    assert.is_true(is_moved "return d.a")
+    assert.is_true(is_moved "return { { b = d.a }, 1 }")
+    assert.is_true(is_moved "d.b, d.a = d.a, nil return d")
+    assert.is_false(is_moved "d.b = d.a d.b.x = 1 return d")
+    assert.is_false(is_moved "d.b = other d.b.c = d.a return d")
+    assert.is_false(is_moved "local t = { d.a } t[1].x = 1 return t")
+    assert.is_false(is_moved "local t = { b = d.a } other({ t }) return t")
+    assert.is_false(is_moved "local t = { b = d.a } for _ = 1, 600 do t = { t } end return t")
+  end)
+
   it("needs all of a value that it cannot follow", function()
     assert.equal("all", uses "other(d) return d")
     assert.equal("all", uses "return d[other]")

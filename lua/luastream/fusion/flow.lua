@@ -62,9 +62,23 @@ end
 function Flow:within(register, find)
   local found = {}
   for value in pairs(self.registers[register] or UNKNOWN) do
+    if type(value) == "table" and value.is_literal then value.is_looked_into = true end
     found[type(value) == "table" and not value.is_literal and find(value) or OTHER] = true
   end
   return found
+end
+
+--- Puts the values of one register in the tables of another, in the field that `field_of` gives for each.
+---@param field_of fun(path: luastream.Paths): luastream.Paths? nil if it cannot be followed
+function Flow:store(register, tables, field_of)
+  for holder in pairs(self.registers[tables] or UNKNOWN) do
+    local field = type(holder) == "table" and not holder.inside and field_of(holder)
+    if type(holder) == "table" and not field then make_whole(holder) end
+    self:each_path(register, function(path)
+      if not field or path.inside then return make_whole(path) end
+      self.pass.moves:add(path, field)
+    end)
+  end
 end
 
 --- An operator looks at its operands. An unknown one may have a metamethod that does more.
@@ -248,16 +262,18 @@ rule("TGETS", function(flow, i)
 end)
 
 rule("TSETB TSETV", function(flow, i)
-  flow:escape(i.a)
-  flow:escape(i.b)
   if i.op == "TSETV" then flow:escape(i.c) end
+  flow:store(i.a, i.b, function(path)
+    path.has_positions = true
+    return path.is_literal and paths.child(path, "") or nil
+  end)
 end)
 
 rule("TSETS", function(flow, i)
-  flow:escape(i.a)
-  flow:each_path(i.b, function(path)
-    if path.inside then return make_whole(path) end
-    paths.child(path, bytecode.constant(flow.fn, i.c)).written = true
+  flow:store(i.a, i.b, function(path)
+    local field = paths.child(path, bytecode.constant(flow.fn, i.c))
+    field.written = true
+    return field
   end)
 end)
 
@@ -265,7 +281,7 @@ rule("TNEW TDUP", function(flow, i)
   local literal = flow.pass.literals[i] or paths.root()
   for name in pairs(i.op == "TDUP" and bytecode.constant(flow.fn, i.d) or {}) do
     if type(name) == "string" then paths.child(literal, name).written = true end
-    literal.whole = literal.whole or type(name) ~= "string"
+    literal.has_positions = literal.has_positions or type(name) ~= "string"
   end
   flow.pass.literals[i], flow.registers[i.a], literal.is_literal =
     literal, { [literal] = true }, true

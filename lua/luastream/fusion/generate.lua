@@ -90,26 +90,60 @@ function Source:outline(scan, n)
   self:line("v%d = outline%d or load(cursor, slots[%d])", n, n, n)
 end
 
---- Sets `vN` from the record. An object that is not needed whole gets just its used fields. No code
---- can keep such a table, so one serves for every record.
+--- Adds what must hold for a moved value to stay as its text has it: no table below it escapes.
+---@param tree luastream.Paths
+---@param field luastream.LaidField
+---@param conditions string[]
+---@return string[] conditions
+local function unchanged_if(tree, field, conditions)
+  for name, child in paths.each(tree) do
+    local laid = field.children[name]
+    if child.written then conditions[#conditions + 1] = "false" end
+    if child.whole then
+      conditions[#conditions + 1] = ("slots[%d].type < %d"):format(laid.number, C.LS_ARRAY)
+    end
+    unchanged_if(child, laid, conditions)
+  end
+  return conditions
+end
+
+--- Sets `vN` to all of a value, and those below it too.
+---@param tree luastream.Paths
+---@param field luastream.LaidField
+function Source:build_in_full(tree, field)
+  self:line("v%d = load(cursor, slots[%d])", field.number, field.number)
+  self:note_fields(tree, field)
+end
+
+--- Sets `vN` from the record. An object that is not needed whole gets just its used fields, and one that
+--- is moved its text too. No code can keep such a table, so one serves for every record.
 ---@param tree luastream.Paths
 ---@param field luastream.LaidField
 function Source:build(tree, field)
   local n = field.number
   if paths.can_outline(tree) then return self:outline(tree.scanned, n) end
   if tree.whole then return self:line("v%d = load(cursor, slots[%d])", n, n) end
-  if tree.scanned then
-    self:line("v%d = load(cursor, slots[%d])", n, n)
-    return self:note_fields(tree, field)
-  end
+  if tree.scanned then return self:build_in_full(tree, field) end
   self.table_count = self.table_count + 1
-  self:line("if slots[%d].type == %d then v%d = tables[%d]", n, C.LS_OBJECT, n, self.table_count)
+  local partial, conditions = ("tables[%d]"):format(self.table_count), {}
+  if tree.moved then
+    conditions = unchanged_if(tree, field, { ("slots[%d].type >= %d"):format(n, C.LS_ARRAY) })
+  end
+  conditions[#conditions + 1] = tree.moved and ("stand_in(cursor, %d, %s)"):format(n, partial)
+    or ("slots[%d].type == %d"):format(n, C.LS_OBJECT)
+  self:line("if %s then v%d = %s", table.concat(conditions, " and "), n, partial)
   for name, child in paths.each(tree) do
     local laid = field.children[name]
     if child.read then self:build(child, laid) end
     self:line("v%d[%q] = %s", n, name, child.read and "v" .. laid.number or "UNREAD")
   end
-  self:line("else v%d = load(cursor, slots[%d]) end", n, n)
+  self:line "else"
+  if tree.moved then
+    self:build_in_full(tree, field)
+  else
+    self:line("v%d = load(cursor, slots[%d])", n, n)
+  end
+  self:line "end"
 end
 
 --- Tells the cursor what changed in the partial table `vN`.
@@ -217,7 +251,8 @@ local PROLOGUE = [[
 local runtime, operations, emit, calls = ...
 local C, turns, fail, activity = runtime.C, runtime.turns, runtime.fail, runtime.activity
 local load, store, copy, splice = runtime.load, runtime.store, runtime.copy, runtime.splice
-local emit_each, no_list, outline = runtime.emit_each, runtime.no_list, runtime.outline
+local emit_each, no_list = runtime.emit_each, runtime.no_list
+local outline, stand_in = runtime.outline, runtime.stand_in
 local new_message, set_key, commit = runtime.new_message, runtime.set_key, runtime.commit
 local drop, null, UNREAD = runtime.drop, runtime.null, runtime.UNREAD
 local NOTHING_RETURNED = runtime.NOTHING_RETURNED
@@ -308,7 +343,8 @@ function Source:body(operations, uses, built, root)
       self:build(uses[number], root)
     end
     self:line("local t0 = %s", mapped and "doc" or "v0")
-    if mapped and not is_map and paths.may_change(uses[number]) then self:project(uses[number]) end
+    local is_discarded = mapped and not is_map and operation.role ~= "expand"
+    if is_discarded and paths.may_change(uses[number]) then self:project(uses[number]) end
     self:call(operation, number, with_message)
     if is_map then self:line "doc = result" end
     if is_map and number < #operations then
@@ -339,11 +375,12 @@ end
 local function generate(operations, full_tables)
   local uses, all, built, mapped, result_keys = {}, paths.root(), paths.root(), false, nil
   for number, operation in ipairs(operations) do
-    uses[number] = full_tables and paths.root(true) or operation.uses
+    uses[number] = full_tables and paths.root(true)
+      or paths.merge(paths.root(), operation.uses, number == #operations)
     mapped = mapped or operation.role == "map"
     if operation.role == "map" and not full_tables then result_keys = operation.result_keys end
-    if mapped then paths.merge(built, uses[number]) end
-    paths.merge(all, paths.spread_scans(uses[number]))
+    if mapped then paths.merge(built, uses[number], true) end
+    paths.merge(all, paths.spread_scans(uses[number]), true)
   end
   paths.spread_scans(built)
   local fields = lay_out(all)

@@ -32,6 +32,8 @@ local usage = require "luastream.fusion.usage"
 
 local REJECTS_PARTS = { map = true, expand = true, filter = true, consume = true }
 
+local RESULTS = { map = "encoded", expand = "encoded", filter = "tested", consume = "tested" }
+
 local operation = {}
 
 --- Completes an operation with what its function uses.
@@ -44,6 +46,8 @@ function operation.analyse(spec, node, survey)
   local how = {
     survey = survey or Survey.new { spec.fn },
     may_return = spec.role == "map",
+    -- The results of a list are matched with its parts by their tables.
+    result = not node.follows_batch and RESULTS[spec.role] or nil,
     follows_calls = survey ~= nil,
   }
   local uses, result_keys, bindings = usage(spec.fn, is_fold and 2 or 1, how)
@@ -68,10 +72,9 @@ function operation.analyse(spec, node, survey)
     uses = uses,
     result_keys = result_keys,
     bindings = bindings,
-    sees_doc = uses.whole == true
-      or uses.tested
-      or uses.scanned ~= nil
-      or next(uses.children) ~= nil,
+    sees_doc = uses.whole == true or uses.tested or uses.moved or uses.scanned ~= nil or next(
+      uses.children
+    ) ~= nil,
     sees_message = is_unknown or paths.each(message)() ~= nil,
     sees_bytes = is_unknown or message.children.bytes ~= nil,
   }

@@ -6,9 +6,13 @@
 ---@field scanned luastream.Scan? all of it is looked at, as by `pairs`, but changed only through its children
 ---@field inside luastream.Paths? it stands for something inside that scanned path
 ---@field escapes boolean? that something goes where it cannot be followed
+---@field moved boolean? it goes into the result, where no code looks at it
 ---@field tested boolean? it is compared, or its type or truth is asked
 ---@field written boolean? it is assigned
 ---@field is_literal boolean? it is no document, but a table that the code makes
+---@field is_looked_into boolean? code takes values from that table
+---@field has_positions boolean? or puts them there under keys that are not known
+---@field parent luastream.Paths?
 ---@field children table<string, luastream.Paths>
 ---@field depth integer
 
@@ -31,7 +35,8 @@ function paths.root(whole) return { children = {}, depth = 0, read = true, whole
 ---@param name string
 ---@return luastream.Paths
 function paths.child(tree, name)
-  tree.children[name] = tree.children[name] or { children = {}, depth = tree.depth + 1 }
+  tree.children[name] = tree.children[name]
+    or { children = {}, depth = tree.depth + 1, parent = tree }
   return tree.children[name]
 end
 
@@ -70,7 +75,9 @@ end
 ---@return boolean
 function paths.can_outline(path)
   local scan, count = path.scanned, 0
-  if not scan or scan.is_deep or path.whole == true or next(path.children) then return false end
+  if not scan or scan.is_deep or path.whole == true or path.moved or next(path.children) then
+    return false
+  end
   for _ in pairs(scan.members) do
     count = count + 1
   end
@@ -106,26 +113,28 @@ end
 --- Adds what `other` uses to `tree`.
 ---@param tree luastream.Paths
 ---@param other luastream.Paths
+---@param is_last? boolean no code sees the result of `other`, so what it moves need not be whole
 ---@return luastream.Paths tree
-function paths.merge(tree, other)
-  tree.read = tree.read or other.read
-  tree.whole = other.whole and not paths.can_outline(other) or tree.whole or other.whole
+function paths.merge(tree, other, is_last)
+  tree.read, tree.moved = tree.read or other.read, tree.moved or is_last and other.moved
+  local is_whole = other.whole and not paths.can_outline(other) or other.moved and not is_last
+  tree.whole = is_whole or tree.whole or other.whole
   if other.scanned then merge_scans(paths.scan(tree), other.scanned) end
   tree.written = tree.written or other.written
   for name, child in paths.each(other) do
-    paths.merge(paths.child(tree, name), child)
+    paths.merge(paths.child(tree, name), child, is_last)
   end
   return tree
 end
 
---- Marks all below a scanned path as read, since it is.
+--- Marks all below a scanned or moved path as read, since it may be built in full.
 ---@param tree luastream.Paths
 ---@param within_scan? boolean
 ---@return luastream.Paths tree
 function paths.spread_scans(tree, within_scan)
   tree.read = tree.read or within_scan
   for _, child in paths.each(tree) do
-    paths.spread_scans(child, within_scan or tree.scanned ~= nil)
+    paths.spread_scans(child, within_scan or tree.scanned ~= nil or tree.moved)
   end
   return tree
 end
@@ -134,7 +143,7 @@ end
 ---@param tree luastream.Paths
 ---@return boolean
 function paths.may_change(tree)
-  if tree.whole or tree.written then return true end
+  if tree.whole or tree.written or tree.moved then return true end
   for _, child in paths.each(tree) do
     if paths.may_change(child) then return true end
   end

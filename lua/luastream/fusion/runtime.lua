@@ -47,6 +47,18 @@ function runtime.load(cursor, slot)
   return (codec.load(cursor, slot.node))
 end
 
+--- Has a table be encoded as a field of the record, whatever it holds, if that field allows it.
+---@param cursor luastream.Cursor
+---@param field integer
+---@param partial table
+---@return boolean
+function runtime.stand_in(cursor, field, partial)
+  local text = cursor.slots[field].text
+  if not C.ls_cursor_text_of(cursor, field) then return false end
+  codec.provenance[partial] = ffi.string(text.data, text.length)
+  return true
+end
+
 ---@param cursor luastream.Cursor
 ---@param field integer
 ---@param value any

@@ -40,6 +40,7 @@ end
 local function put_other(cursor, prefix, value, depth)
   local json = type(value) == "boolean" and tostring(value)
     or rawequal(value, codec.null) and "null"
+    or type(provenance[value]) == "string" and provenance[value]
     or codec.encode(value, cursor.max_message, nil, depth)
   if not json then return false end
   C.ls_cursor_put_json(cursor, prefix, #prefix)

@@ -2,6 +2,7 @@
 --- the rules of `flow` to a fixed point, through the function and the helpers that it calls. An opcode
 --- without a rule means all of the parameter. The pass may only ever cost speed.
 local Flow = require "luastream.fusion.flow"
+local Moves = require "luastream.fusion.moves"
 local bytecode = require "luastream.fusion.bytecode"
 local paths = require "luastream.fusion.paths"
 local util = require "jit.util"
@@ -52,6 +53,7 @@ end
 ---@field survey luastream.Survey
 ---@field follows_calls boolean
 ---@field literals table<luastream.Instruction, luastream.Paths> the tables that code makes, followed alike
+---@field moves luastream.Moves
 ---@field code table<function, luastream.Instruction[]>
 ---@field entered table<function, true?> those that are being followed
 ---@field bindings table<luastream.Binding, true> all by which helpers were found
@@ -125,7 +127,7 @@ end
 local function result_keys(returned)
   local keys = {}
   for value in pairs(returned) do
-    if type(value) == "table" and value.is_literal and not value.whole then
+    if type(value) == "table" and value.is_literal and not (value.whole or value.has_positions) then
       for name in paths.each(value) do
         keys[name] = true
       end
@@ -139,6 +141,7 @@ end
 ---@class luastream.UsageOptions
 ---@field survey luastream.Survey one that covers the function
 ---@field may_return? boolean returning the parameter itself uses none of it
+---@field result? "encoded"|"tested" all that becomes of the function's result; else it may be kept
 ---@field follows_calls? boolean
 
 --- The fields of a parameter that `fn` uses.
@@ -157,6 +160,7 @@ return function(fn, parameter, how)
     survey = how.survey,
     follows_calls = how.follows_calls or false,
     literals = {},
+    moves = Moves.new(),
     code = {},
     entered = { [fn] = true },
     bindings = {},
@@ -169,8 +173,15 @@ return function(fn, parameter, how)
   for value in pairs(returned) do
     local is_handed_back = value == root and how.may_return
     if type(value) == "table" and not (value.is_literal or is_handed_back) then
-      paths.make_whole(value)
+      if how.result == "tested" then
+        value.tested = true
+      elseif how.result == "encoded" and not value.inside then
+        value.moved = true
+      else
+        paths.make_whole(value)
+      end
     end
   end
+  pass.moves:settle(how.result == "encoded")
   return root, result_keys(returned), pass.has_followed and pass.bindings or nil
 end

@@ -44,7 +44,8 @@ local codec = native.bind(provenance, big_integer.from_digits, big_integer.digit
 --- The doc of a record that has a key but no value.
 codec.tombstone = tombstone
 
---- Tables that were decoded or marked as lists; others are written by their keys alone.
+--- Tables that were decoded or marked as lists; others are written by their keys alone. One that has
+--- a string here stands in for that JSON text.
 codec.provenance = provenance
 
 --- The same value as `cjson.null`.
