@@ -5,7 +5,7 @@
 #include "codec/number.h"
 #include "lua/values.h"
 
-enum { LUA_TCDATA = 10, FEW_ENTRIES = 12, MOST_EXTRA_HOLES = 8 };
+enum { FEW_ENTRIES = 12, MOST_EXTRA_HOLES = 8 };
 
 static bool fail(ls_encoder *self, const char *problem) {
   self->problem = problem;
@@ -26,9 +26,7 @@ static ls_slice digits_of_number(ls_encoder *self, double number) {
 /* Absent unless the cdata is an integer. */
 static ls_slice digits_of_cdata(ls_encoder *self, int at) {
   lua_pushvalue(self->L, at);
-  lua_pushvalue(self->L, LS_DIGITS_OF);
-  lua_insert(self->L, -2);
-  lua_call(self->L, 1, 1);
+  ls_replace_by_digits(self->L);
   ls_slice digits = ls_arena_copy(&self->state->scratch, ls_string_at(self->L, -1));
   lua_pop(self->L, 1);
   return digits;

@@ -20,8 +20,6 @@ enum {
   DECODED = 'o', /* the same, after the bytes of its JSON */
 };
 
-enum { LUA_TCDATA = 10 };
-
 typedef struct {
   lua_State *L;
   ls_arena *out;
@@ -32,10 +30,8 @@ typedef struct {
 static bool put_value(freezer *self, int depth);
 
 static void put_text(freezer *self, char tag) {
-  size_t length;
-  const char *data = lua_tolstring(self->L, -1, &length);
   ls_arena_put_char(self->out, tag);
-  ls_pack_bytes(self->out, (ls_slice){data, (uint32_t)length});
+  ls_pack_bytes(self->out, ls_string_at(self->L, -1));
 }
 
 static void put_number(freezer *self, double number) {
@@ -84,9 +80,7 @@ static bool put_value(freezer *self, int depth) {
   lua_State *L = self->L;
   int type = lua_type(L, -1);
   if (type == LUA_TCDATA) {
-    lua_pushvalue(L, LS_DIGITS_OF);
-    lua_insert(L, -2);
-    lua_call(L, 1, 1);
+    ls_replace_by_digits(L);
     if (!lua_isstring(L, -1)) return false;
     put_text(self, DIGITS);
   } else if (type == LUA_TSTRING) {

@@ -121,10 +121,9 @@ static bool add_result(ls_encoder *encoder, ls_cursor *cursor, const char *text,
     ls_cursor_commit(cursor, LS_JSON);
     return true;
   }
-  size_t length;
-  const char *string = lua_tolstring(encoder->L, -1, &length);
-  if (length > encoder->max_length) return false;
-  ls_arena_put(encoder->out, string, length);
+  ls_slice string = ls_string_at(encoder->L, -1);
+  if (string.length > encoder->max_length) return false;
+  ls_arena_put(encoder->out, string.data, string.length);
   ls_cursor_commit(cursor, LS_TEXT);
   return true;
 }

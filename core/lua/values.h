@@ -55,6 +55,15 @@ typedef struct {
   int collect_at; /* in KiB */
 } ls_value_state;
 
+enum { LUA_TCDATA = 10 };
+
+/* Replaces the cdata on top of the stack by its digits, or by nil if it is no integer. */
+static inline void ls_replace_by_digits(lua_State *L) {
+  lua_pushvalue(L, LS_DIGITS_OF);
+  lua_insert(L, -2);
+  lua_call(L, 1, 1);
+}
+
 static inline ls_slice ls_string_at(lua_State *L, int at) {
   size_t length;
   const char *data = lua_tolstring(L, at, &length);
