@@ -284,6 +284,22 @@ describe("partial tables and shape encoders", function()
     )
   end)
 
+  it("show every change to what is moved into a result", function()
+    local documents = { '{"a":{"b":{"c":1}},"d":[ 1 ]}', '{"a":{"b":2}}', '{"a":[{}]}' }
+    for _, body in ipairs {
+      "mark(d.a.b) return { x = d.a }",
+      "pcall(mark, d.a.b) return { x = d }",
+      "local t = { x = d.a } mark(t.x) return t",
+      "local t = { d.a } for _, v in ipairs(t) do v.e = 1 end return t",
+      "d.d = shared d.d.x = d.a mark(shared.x) return d",
+      "d.e, d.a = d.a, nil return d",
+    } do
+      local source = ("%s return { function(d) %s end }"):format(PRELUDE, body)
+      local expected = run(Loop.new(analyse(source, { "map" }), true), documents)
+      assert.same(expected, run(Loop.new((analyse(source, { "map" }))), documents), body)
+    end
+  end)
+
   it("count the nesting of what is only moved", function()
     local source = "return { function(d) return { a = { d.a } } end }"
     local function nested(depth) return '{"a":' .. ("["):rep(depth) .. ("]"):rep(depth) .. "}" end
