@@ -5,11 +5,11 @@ local settings = require "settings"
 
 local measure = {}
 
---- The `cpu` and `wall` seconds of one run.
+--- The `cpu` and `wall` seconds of one run, and its `peak` megabytes.
 function measure.command(command)
   local started = clock.now()
-  local cpu = process.run(command)
-  return { cpu = cpu, wall = clock.now() - started }
+  local cpu, peak = process.run(command)
+  return { cpu = cpu, wall = clock.now() - started, peak = peak }
 end
 
 local function medians_of(samples)

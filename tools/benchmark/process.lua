@@ -3,7 +3,7 @@ local ffi = require "ffi"
 
 ffi.cdef [[
   typedef struct { long seconds, microseconds; } process_time;
-  typedef struct { process_time user, system; long others[14]; } process_usage;
+  typedef struct { process_time user, system; long peak_kibibytes, others[13]; } process_usage;
   int posix_spawnp(int *pid, const char *file, void *actions, void *attributes, const char **argv, char **envp);
   int wait4(int pid, int *status, int options, process_usage *usage);
   int kill(int pid, int signal);
@@ -20,13 +20,15 @@ local function spawn(command)
   return pid[0]
 end
 
---- Runs a command, which must succeed, and returns its CPU seconds.
+--- Runs a command, which must succeed, and returns its CPU seconds and the peak megabytes of its largest process.
 function process.run(command)
   local status, usage = ffi.new "int[1]", ffi.new "process_usage"
   local waited = ffi.C.wait4(spawn(command), status, 0, usage) > 0
   if not waited or status[0] ~= 0 then error("this failed: " .. command, 0) end
-  return tonumber(usage.user.seconds + usage.system.seconds)
-    + tonumber(usage.user.microseconds + usage.system.microseconds) / 1e6
+  return tonumber(usage.user.seconds + usage.system.seconds) + tonumber(
+    usage.user.microseconds + usage.system.microseconds
+  ) / 1e6,
+    tonumber(usage.peak_kibibytes) * 1024 / 1e6
 end
 
 function process.read(path)

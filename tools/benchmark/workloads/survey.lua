@@ -51,7 +51,7 @@ end
 
 local rounds = 0
 
---- Runs each job once, with new stores. Returns the seconds, by "cpu NAME" and "wall NAME".
+--- Runs each job once, with new stores. Returns amounts by "cpu NAME", "wall NAME" and "peak NAME".
 local function time_round(jobs, count, url)
   rounds = rounds + 1
   local topic, redis = Topic.new(4), services.start("redis", "REDIS_URL")
@@ -73,15 +73,16 @@ local function time_round(jobs, count, url)
     some = "test -s survey/out.ndjson",
     none = "true",
   }
-  local seconds = {}
+  local amounts = {}
   for _, job in ipairs(jobs) do
     os.remove "survey/out.ndjson"
-    local times = measure.command(prefix .. job.words)
+    for what, amount in pairs(measure.command(prefix .. job.words)) do
+      amounts[what .. " " .. job.name] = amount
+    end
     process.run(checks[job.lines] .. " # after " .. job.name)
-    seconds["cpu " .. job.name], seconds["wall " .. job.name] = times.cpu, times.wall
   end
   topic:delete()
-  return seconds
+  return amounts
 end
 
 local function time_each(jobs, count, url)
@@ -98,11 +99,19 @@ local function survey(name)
   server:stop()
   table.sort(jobs, function(a, b) return all["cpu " .. a.name] > all["cpu " .. b.name] end)
   for _, job in ipairs(jobs) do
-    local words = "%-17s %6.2f us an event by CPU, %6.2f by wall; %d events take %.0f ms"
+    local words =
+      "%-17s %6.2f us an event by CPU, %6.2f by wall, in %4.0f MB; %d events take %.0f ms"
     local cpu, wall, scale = "cpu " .. job.name, "wall " .. job.name, 1e6 / settings.count
     report.note(
       name,
-      words:format(job.name, all[cpu] * scale, all[wall] * scale, FEW, few[wall] * 1000)
+      words:format(
+        job.name,
+        all[cpu] * scale,
+        all[wall] * scale,
+        all["peak " .. job.name],
+        FEW,
+        few[wall] * 1000
+      )
     )
   end
   process.run "rm -rf survey survey-*"
