@@ -9,7 +9,7 @@
 
 #if defined(__SSE2__) && !defined(LS_PORTABLE)
 #define LS_SSE2
-#include <emmintrin.h>
+#include <immintrin.h>
 #elif defined(__aarch64__) && !defined(LS_PORTABLE)
 #define LS_NEON
 #include <arm_neon.h>
@@ -56,10 +56,33 @@ static inline ls_marks ls_marks_of(ls_vector compared) {
 
 static inline unsigned ls_first_mark(ls_marks marks) { return (unsigned)__builtin_ctzll(marks); }
 
+/* Long text takes the widest vectors, in LS_WIDE functions, which may be called if LS_HAS_WIDE. */
+#if defined(LS_SSE2)
+#define LS_WIDE __attribute__((target("avx2")))
+#define LS_HAS_WIDE __builtin_cpu_supports("avx2")
+typedef uint8_t ls_wide_vector __attribute__((vector_size(32), aligned(1), may_alias));
+#else
+#define LS_WIDE
+#define LS_HAS_WIDE true
+typedef uint8_t ls_wide_vector __attribute__((vector_size(16), aligned(1), may_alias));
+#endif
+
+LS_WIDE static inline bool ls_is_zero(ls_wide_vector bytes) {
+#if defined(LS_SSE2)
+  return _mm256_testz_si256((__m256i)bytes, (__m256i)bytes);
+#else
+  uint64_t words[2];
+  memcpy(words, &bytes, sizeof words);
+  return (words[0] | words[1]) == 0;
+#endif
+}
+
 /* Quotes, backslashes and control characters. Flipping one bit puts the quote, and no other
  * printable byte, among the last. */
+#define LS_ARE_STOPS(unsigned_bytes) ((((unsigned_bytes) ^ 2) <= ' ') | ((unsigned_bytes) == '\\'))
+
 static inline ls_marks ls_stops_in(ls_vector bytes) {
-  return ls_marks_of(((ls_unsigned_vector)(bytes ^ 2) <= ' ') | (bytes == '\\'));
+  return ls_marks_of(LS_ARE_STOPS((ls_unsigned_vector)bytes));
 }
 
 /* How many of the LS_VECTOR bytes at `text` come before the first that is neither plain nor, if
@@ -93,6 +116,14 @@ static inline void ls_scan_window(ls_scanner *scanner, const char *text) {
   scanner->first_foreign = scanner->first_foreign ? scanner->first_foreign : scanner->last_foreign;
 }
 
+typedef struct {
+  const char *window;
+  bool has_foreign;
+} ls_passed;
+
+/* The first window from `text` on that has a stop, and whether any up to it is beyond ASCII. */
+LS_WIDE ls_passed ls_pass_windows(const char *text);
+
 /* The first quote, backslash or control character from `text` on. There must be one, with a window
  * of readable bytes after it. `text` only moves forward. */
 static inline const char *ls_scan_to_stop(ls_scanner *scanner, const char *text) {
@@ -100,25 +131,19 @@ static inline const char *ls_scan_to_stop(ls_scanner *scanner, const char *text)
   ls_marks ahead = offset < LS_WINDOW ? scanner->stops >> offset : 0;
   if (!ahead) {
     if (offset < LS_WINDOW) text = scanner->window + LS_WINDOW;
-    for (ls_scan_window(scanner, text); !scanner->stops; ls_scan_window(scanner, text))
+    for (ls_scan_window(scanner, text); !scanner->stops; ls_scan_window(scanner, text)) {
       text += LS_WINDOW;
+      if (!LS_HAS_WIDE) continue;
+      ls_passed passed = ls_pass_windows(text);
+      if (passed.has_foreign) {
+        scanner->first_foreign = scanner->first_foreign ? scanner->first_foreign : text;
+        scanner->last_foreign = passed.window;
+      }
+      text = passed.window;
+    }
     ahead = scanner->stops;
   }
   return text + ls_first_mark(ahead);
 }
 
-/* Written in lanes so that compilers vectorise it on every target. */
-static inline size_t ls_count_newlines(const char *text, size_t length) {
-  enum { LANES = 64, ROUNDS = 64, STRIDE = LANES * ROUNDS };
-  size_t count = 0;
-  for (; length >= STRIDE; length -= STRIDE) {
-    uint8_t lanes[LANES] = {0};
-    for (int round = 0; round < ROUNDS; round++, text += LANES) {
-      for (int lane = 0; lane < LANES; lane++) lanes[lane] += text[lane] == '\n';
-    }
-    for (int lane = 0; lane < LANES; lane++) count += lanes[lane];
-  }
-  uint16_t rest = 0;
-  for (size_t at = 0; at < length; at++) rest += text[at] == '\n';
-  return count + rest;
-}
+size_t ls_count_newlines(const char *text, size_t length);

@@ -30,32 +30,23 @@ __attribute__((constructor)) static void tabulate_faults(void) {
 }
 
 #if defined(LS_SSE2)
-#include <immintrin.h>
-#define WIDTH 32
-#define HAS_LOOK_UP __builtin_cpu_supports("avx2")
-#define WITH_LOOK_UP __attribute__((target("avx2")))
 #define LOOK_UP(table, nibbles)                                                            \
   _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(table))), \
                       (__m256i)(nibbles))
 #define EXCESS(bytes, over) _mm256_subs_epu8((__m256i)(bytes), _mm256_set1_epi8(over))
-#define IS_ZERO(bytes) _mm256_testz_si256((__m256i)(bytes), (__m256i)(bytes))
 #elif defined(LS_NEON)
-#define WIDTH 16
-#define HAS_LOOK_UP true
-#define WITH_LOOK_UP
 #define LOOK_UP(table, nibbles) vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)(nibbles))
 #define EXCESS(bytes, over) vqsubq_u8((uint8x16_t)(bytes), vdupq_n_u8(over))
-#define IS_ZERO(bytes) (vmaxvq_u8((uint8x16_t)(bytes)) == 0)
 #endif
 
-#ifdef WIDTH
+#ifdef LOOK_UP
 /* Passes whole blocks in which every byte may follow the three before it. Returns where it stopped,
  * which may be inside a character. */
-WITH_LOOK_UP static size_t skip_valid_blocks(const uint8_t *bytes, size_t at, size_t length) {
-  typedef uint8_t vector __attribute__((vector_size(WIDTH), aligned(1), may_alias));
+LS_WIDE static size_t skip_valid_blocks(const uint8_t *bytes, size_t at, size_t length) {
+  typedef ls_wide_vector vector;
   for (; at + BLOCK <= length; at += BLOCK) {
     vector wrong = {0};
-    for (const uint8_t *part = bytes + at; part < bytes + at + BLOCK; part += WIDTH) {
+    for (const uint8_t *part = bytes + at; part < bytes + at + BLOCK; part += sizeof wrong) {
       vector before = *(const vector *)(part - 1);
       vector called_for = (vector)EXCESS(*(const vector *)(part - 2), 0xE0 - 0x80) |
                           (vector)EXCESS(*(const vector *)(part - 3), 0xF0 - 0x80);
@@ -64,12 +55,11 @@ WITH_LOOK_UP static size_t skip_valid_blocks(const uint8_t *bytes, size_t at, si
                                  (vector)LOOK_UP(faults_by_nibble[1], before & 15) &
                                  (vector)LOOK_UP(faults_by_nibble[2], *(const vector *)part >> 4));
     }
-    if (!IS_ZERO(wrong)) break;
+    if (!ls_is_zero(wrong)) break;
   }
   return at;
 }
 #else
-#define HAS_LOOK_UP false
 #define skip_valid_blocks(bytes, at, length) ((void)(bytes), (at))
 #endif
 
@@ -100,7 +90,7 @@ static size_t skip_characters(const char *data, size_t at, size_t stop, size_t l
 uint32_t ls_utf8_prefix(const char *data, uint32_t length) {
   const uint8_t *bytes = (const uint8_t *)data;
   size_t start = skip_characters(data, 0, LS_MIN(length, LOOK_BACK), length);
-  if (start < LOOK_BACK || !HAS_LOOK_UP)
+  if (start < LOOK_BACK || !LS_HAS_WIDE)
     return (uint32_t)skip_characters(data, start, length, length);
   size_t at = skip_valid_blocks(bytes, start, length);
   /* One more block, which overlaps those, takes the rest. */
