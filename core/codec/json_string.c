@@ -94,9 +94,10 @@ ls_slice ls_json_unescape(ls_arena *scratch, ls_slice inside) {
   const char *end = at + inside.length;
   char *into = ls_arena_reserve(scratch, (size_t)inside.length + 1);
   while (at < end) {
-    size_t plain = ls_first_mark(ls_marks_of(ls_load(at) == '\\') | 1 << LS_VECTOR);
+    ls_vector bytes = ls_load(at);
+    size_t plain = ls_first_mark(ls_marks_of(bytes == '\\') | 1 << LS_VECTOR);
     plain = LS_MIN(plain, (size_t)(end - at));
-    memcpy(into, at, LS_VECTOR);
+    memcpy(into, &bytes, sizeof bytes);
     at += plain;
     into += plain;
     if (plain == LS_VECTOR || at == end) continue;
