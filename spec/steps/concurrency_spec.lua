@@ -151,6 +151,46 @@ describe("concurrency", function()
     assert.equal(4, #lines)
   end)
 
+  describe("on one blocking thread", function()
+    it("keeps the order of calls, whether they are quick, slow or of one key", function()
+      box:output "seq 3000 >in"
+      local lines = box:lines [[local last = 0
+        ls.from("in"):key_by(function(n) return n % 7 == 0 and "same" or n end):map(function(n)
+          if n % 100 == 0 then ls.sleep(0.001) end
+          last = assert(n == last + 1 and n)
+          return n
+        end, { blocking = true }):to("-")]]
+      assert.same(box.split(box:read "in"), lines)
+    end)
+
+    it("starts nothing after a failure that no handler takes", function()
+      box:output "seq 2000 >in"
+      local result = box:run [[ls.from("in"):map(function(n)
+        if n > 1000 then print "too far" end
+        return n == 1000 and 0 / 0 or n
+      end, { blocking = true }):to("-")]]
+      assert.same({ 1, 999 }, { result.status, #box.split(result.out), result.err:match "too far" })
+    end)
+
+    it("delivers what came before a slow call, and starts no other after a signal", function()
+      box:output "seq 2000 >in"
+      local process = box:start [[ls.from("in"):map(function(n)
+        if n >= 1000 then print("slow", n) io.popen("until [ -f go ]; do sleep 0.01; done"):close() end
+        return n
+      end, { blocking = true }):to("-")]]
+      process:await_log "slow"
+      box.eventually(function() return #box.split(process:output()) == 999 end)
+      process:signal "TERM"
+      box.sleep(0.3)
+      box:write("go", "")
+      process:await()
+      assert.same(
+        { 1000, "1000" },
+        { #box.split(process:output()), process:log():match ".*slow%s(%d+)" }
+      )
+    end)
+  end)
+
   it("stops calling while large results pile up behind a slow one #memory", function()
     box:script [[ls.from("-"):map(function(n) ls.sleep(n == 1 and 1 or 0) return ("x"):rep(100000) .. n end, { concurrency = 8 }):to("-")]]
     local megabytes, count = box:peak "seq 5000 | PEAK luastream p.lua | wc -l"

@@ -2,6 +2,7 @@
 --- rail, take turns. Each lane's results leave in order, unless the step gives that up.
 local C = require("luastream.core").C
 local Crew = require "luastream.engine.crew"
+local ThreadCrew = require "luastream.engine.thread_crew"
 local batches = require "luastream.engine.batches"
 local core = require "luastream.core"
 local failures = require "luastream.engine.failures"
@@ -24,9 +25,9 @@ local RETRIES_FIRST = -2 ^ 52
 ---@field lane luastream.ConcurrentLane
 ---@field key string|integer|nil
 ---@field follower luastream.Turn? the next of its key
----@field done boolean?
+---@field done boolean
 ---@field holds_key boolean? until a retry below is done with it
----@field bytes number?
+---@field bytes number
 
 ---@class luastream.ConcurrentLane
 ---@field number integer
@@ -58,11 +59,12 @@ Stage.__index = Stage
 -- Taking turns ------------------------------------------------------------------------------------
 
 ---@param turn luastream.Turn
-function Stage:wants(turn)
+---@param is_ahead? boolean
+function Stage:wants(turn, is_ahead)
   if turn.at > self.doomed_at then return false end
   local fills_gap = turn.at < self.last_started and self.job:may_finish(self.stage, turn.batch, 0)
   if not fills_gap and self.job:gives_up(self.stage, turn.batch) then return false end
-  self.last_started = math.max(self.last_started, turn.at)
+  if not is_ahead then self.last_started = math.max(self.last_started, turn.at) end
   return true
 end
 
@@ -99,6 +101,7 @@ function Stage:finish(turn)
   turn.done = true
   if out then
     turn.bytes = tonumber(C.ls_batch_length(out))
+    self.last_started = math.max(self.last_started, turn.at)
     self.crew.backlog = self.crew.backlog + turn.bytes
     if out.failures > 0 and not self.stage.guarded then
       self.doomed_at = math.min(self.doomed_at, turn.at)
@@ -142,7 +145,7 @@ function Stage:retire(lane)
   if turn.holds_key then self:hold_key(turn) end
   if out and lane.is_broken then C.ls_batch_settle(out) end
   intake.left, lane.open, self.crew.backlog =
-    intake.left - 1, lane.open - 1, self.crew.backlog - (turn.bytes or 0)
+    intake.left - 1, lane.open - 1, self.crew.backlog - turn.bytes
   if intake.left == 0 and intake.first_lost then
     self.job:discard(self.stage, turn.batch, intake.first_lost)
   elseif intake.left == 0 then
@@ -181,24 +184,30 @@ function Stage:emit_piece(lane)
 end
 
 ---@param lane luastream.ConcurrentLane
-function Stage:start_emitting(lane)
-  local function is_ready() return lane.leaving:length() > 0 and lane.leaving:oldest().done end
-  if lane.is_emitting or not is_ready() then return end
-  lane.is_emitting = true
-  scheduler.spawn(function()
-    while is_ready() do
-      if lane.leaving:oldest().marker then
-        lane.open = lane.open - 1
-        self.emit(lane.leaving:pop().marker)
-      else
-        self:emit_piece(lane)
-      end
-      self.crew:rouse(self.crew.size)
+---@return boolean
+local function is_ready(lane) return lane.leaving:length() > 0 and lane.leaving:oldest().done end
+
+---@param lane luastream.ConcurrentLane
+function Stage:emit_ready(lane)
+  while is_ready(lane) do
+    if lane.leaving:oldest().marker then
+      lane.open = lane.open - 1
+      self.emit(lane.leaving:pop().marker)
+    else
+      self:emit_piece(lane)
     end
-    lane.is_emitting = false
-    if lane.open == 0 then self.lanes[lane.number] = nil end
-    self.changed:notify()
-  end)
+    self.crew:rouse(self.crew.size)
+  end
+  lane.is_emitting = false
+  if lane.open == 0 then self.lanes[lane.number] = nil end
+  self.changed:notify()
+end
+
+---@param lane luastream.ConcurrentLane
+function Stage:start_emitting(lane)
+  if lane.is_emitting or not is_ready(lane) then return end
+  lane.is_emitting = true
+  scheduler.spawn_method(self.emit_ready, self, lane)
 end
 
 -- Coming in ---------------------------------------------------------------------------------------
@@ -223,6 +232,8 @@ function Stage:admit(batch)
       intake = intake,
       lane = lane,
       key = key,
+      done = false,
+      bytes = 0,
     }
     local before = key and self.last_of_key[key]
     if key then self.last_of_key[key] = turn end
@@ -271,7 +282,8 @@ end
 ---@param for_retry boolean?
 ---@return luastream.Emit
 return function(job, stage, emit, deliver, for_retry)
-  stage.crew = stage.crew or Crew.new(stage, stage.version.pools[stage.number])
+  local pool = stage.version.pools[stage.number]
+  stage.crew = stage.crew or pool and ThreadCrew.new(stage, pool) or Crew.new(stage)
   local self = setmetatable({
     job = job,
     stage = stage,

@@ -10,10 +10,16 @@ local writes = require "luastream.engine.writes"
 
 local C, context = core.C, core.context
 
+--- After work that took less than this, the reasons for which the next was sent ahead still hold.
+local QUICK_SECONDS = 0.0002
+
+---@alias luastream.PoolThread { port: luastream.Port, load: integer, is_own: boolean? }
+---@alias luastream.Loan { thread: luastream.PoolThread, cursor: luastream.Cursor, on_back: function }
+
 ---@class luastream.Pool
 ---@field size integer
----@field package threads { port: luastream.Port, load: integer, is_own: boolean? }[]
----@field package lent table<string, fun()> what to do when each cursor comes back
+---@field package threads luastream.PoolThread[]
+---@field package lent table<number, luastream.Loan> by the address of the cursor
 ---@field package port luastream.Port where they answer
 ---@field package changed luastream.Condition
 ---@field package is_stopping boolean?
@@ -23,6 +29,16 @@ Pool.__index = Pool
 
 local function identity(cursor) return tonumber(ffi.cast("intptr_t", cursor)) end
 
+---@param loop luastream.Loop
+---@param cursor luastream.Cursor
+local function advance(loop, cursor)
+  local run = loop:advance(cursor)
+  cursor.out = writes.confirm(run, cursor.out)
+  if run.notes[0] ~= nil then
+    message.store(cursor.out, cursor.note, buffer.encode(run.notes[0]))
+  end
+end
+
 --- Starts a task that runs loops for the first thread, and returns the function that queues one.
 ---@param stages luastream.Stage[]
 ---@param reply luastream.Port
@@ -30,19 +46,26 @@ local function identity(cursor) return tonumber(ffi.cast("intptr_t", cursor)) en
 function Pool.serve(stages, reply)
   local queue = scheduler.queue()
   scheduler.spawn(function()
+    local may_go_ahead = false
     while true do
       local work = queue:pop()
-      local run = work.loop:advance(work.cursor)
-      work.cursor.out = writes.confirm(run, work.cursor.out)
-      if run.notes[0] ~= nil then
-        message.store(work.cursor.out, work.cursor.note, buffer.encode(run.notes[0]))
+      local cursor, began, is_quick = work.cursor, C.ls_clock(), true
+      cursor.out = nil
+      if may_go_ahead or not work.is_ahead then
+        advance(work.loop, cursor)
+        is_quick = C.ls_clock() < began + QUICK_SECONDS
+        may_go_ahead = is_quick and (cursor.guarded or cursor.out.failures == 0)
       end
-      C.ls_port_send(reply, C.LS_WORK_DONE, 0, work.cursor)
-      scheduler.pause()
+      C.ls_port_send(reply, C.LS_WORK_DONE, 0, cursor)
+      if not is_quick then scheduler.pause() end
     end
   end)
   return function(event)
-    queue:push { loop = stages[event.value].loop, cursor = ffi.cast("ls_cursor *", event.pointer) }
+    queue:push {
+      loop = stages[math.abs(event.value)].loop,
+      cursor = ffi.cast("ls_cursor *", event.pointer),
+      is_ahead = event.value < 0,
+    }
   end
 end
 
@@ -59,7 +82,7 @@ function Pool.start(helpers, stages, argument)
     setmetatable({ size = size, lent = {}, running = 0, changed = scheduler.condition() }, Pool)
   local answered, loaded = own, true
   local port = scheduler.listen(function(event)
-    if event.kind == C.LS_WORK_DONE then return self.lent[identity(event.pointer)]() end
+    if event.kind == C.LS_WORK_DONE then return self:take_back(event.pointer) end
     if event.kind == C.LS_FAILED then return clients.on_hopeless(core.take_text(event.pointer)) end
     answered = answered + 1
     if event.kind == C.LS_ENDED then
@@ -82,22 +105,40 @@ function Pool.start(helpers, stages, argument)
   return self, loaded
 end
 
---- Has a stage's loop advance a cursor, and returns the function that waits for that.
+--- Has a stage's loop advance a cursor. Work that is sent ahead comes back without an `out`, unless
+--- that before it on its thread was done, was quick, and has not stopped the run.
 ---@param stage luastream.Stage
 ---@param cursor luastream.Cursor
----@return fun()
-function Pool:lend(stage, cursor)
+---@param on_back fun(cursor: luastream.Cursor) it must not wait
+---@param is_ahead? boolean
+function Pool:send(stage, cursor, on_back, is_ahead)
   local thread = self.threads[#self.threads]
   for i = #self.threads - 1, 1, -1 do
     if self.threads[i].load < thread.load then thread = self.threads[i] end
   end
-  local id, back = identity(cursor), false
   thread.load = thread.load + 1
-  self.lent[id] = function()
-    thread.load, self.lent[id], back = thread.load - 1, nil, true
+  self.lent[identity(cursor)] = { thread = thread, cursor = cursor, on_back = on_back }
+  C.ls_port_send(thread.port, C.LS_WORK, is_ahead and -stage.number or stage.number, cursor)
+end
+
+---@package
+---@param pointer any
+function Pool:take_back(pointer)
+  local loan = self.lent[identity(pointer)]
+  self.lent[identity(pointer)], loan.thread.load = nil, loan.thread.load - 1
+  loan.on_back(loan.cursor)
+end
+
+--- As `send`, and returns the function that waits for the cursor.
+---@param stage luastream.Stage
+---@param cursor luastream.Cursor
+---@return fun()
+function Pool:lend(stage, cursor)
+  local back = false
+  self:send(stage, cursor, function()
+    back = true
     self.changed:notify()
-  end
-  C.ls_port_send(thread.port, C.LS_WORK, stage.number, cursor)
+  end)
   return function()
     while not back do
       self.changed:wait()

@@ -55,6 +55,14 @@ end
 ---@param body function
 function scheduler.spawn(body) ready[#ready + 1] = coroutine.create(body) end
 
+--- As `spawn`, for a hot caller: LuaJIT does not compile a function that makes a closure.
+---@param method function
+---@param object table
+---@param argument any
+function scheduler.spawn_method(method, object, argument)
+  scheduler.spawn(function() method(object, argument) end)
+end
+
 --- Starts a task whose code may never wait, and that others must not wait for. It runs interpreted,
 --- in short slices.
 ---@param body function

@@ -50,12 +50,10 @@ local function is_same(a, b)
   return b and a.serial == b.serial and a.entry == b.entry and a.route == b.route
 end
 
---- Takes over the results of a run, and returns them once its writes are confirmed. A message whose
---- write has failed stands there as a failure, in place of its results.
----@param run luastream.Run
+---@param dependencies luastream.Dependency[]
 ---@param out luastream.Batch
 ---@return luastream.Batch
-function writes.confirm(run, out)
+local function await_all(dependencies, out)
   local mended, kept, last_failed = nil, 0, nil
   local function keep_until(stop)
     for i = kept, stop - 1 do
@@ -63,7 +61,7 @@ function writes.confirm(run, out)
     end
     kept = stop
   end
-  for _, dependency in ipairs(run.writes or {}) do
+  for _, dependency in ipairs(dependencies) do
     local problem, record = dependency.write:await(), dependency.record
     if problem and not dependency.write.may_fail then -- the job has failed
       local nothing = C.ls_batch_derive(out)
@@ -82,5 +80,12 @@ function writes.confirm(run, out)
   C.ls_batch_settle(out)
   return mended
 end
+
+--- Takes over the results of a run, and returns them once its writes are confirmed. A message whose
+--- write has failed stands there as a failure, in place of its results.
+---@param run luastream.Run
+---@param out luastream.Batch
+---@return luastream.Batch
+function writes.confirm(run, out) return run.writes and await_all(run.writes, out) or out end
 
 return writes
