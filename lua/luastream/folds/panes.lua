@@ -40,22 +40,27 @@ function panes.window_key(prefix, key) return prefix .. suffix(key) end
 ---@return string
 function panes.session_key(key) return "s" .. suffix(key) end
 
+---@param name string
+local function is_sessions(name) return name:sub(1, 1) == "s" end
+
 --- The key of an entry's messages, and its panes.
 ---@param name string
 ---@param value any
 ---@return string? key
 ---@return luastream.Pane[]
 function panes.of(name, value)
+  if is_sessions(name) then return name ~= "s" and name:sub(3) or nil, value end
   local start, stop = name:match "^w(%-?%d+) (%-?%d+)"
-  return name:match ":(.*)",
-    start and { { start = tonumber(start), stop = tonumber(stop), value = value } } or value
+  return name:match ":(.*)", { { start = tonumber(start), stop = tonumber(stop), value = value } }
 end
 
 --- When an entry's first pane stops.
 ---@param name string
 ---@param value any
 ---@return number
-function panes.due(name, value) return tonumber(name:match "^w%S+ (%-?%d+)") or value[1].stop end
+function panes.due(name, value)
+  return is_sessions(name) and value[1].stop or assert(tonumber(name:match "^w%S+ (%-?%d+)"))
+end
 
 --- Whether a time lies within a session that is open at `now`.
 ---@param sessions luastream.Pane[]?
@@ -84,7 +89,8 @@ function panes.join_session(args, sessions, at, record, doc, msg)
     place = place - 1
   end
   if not sessions[place] or sessions[place].start >= stop then
-    table.insert(sessions, place, { start = time, stop = stop, messages = {} })
+    local messages = time > at.now and {} or nil
+    table.insert(sessions, place, { start = time, stop = stop, messages = messages })
   end
   local session, later = sessions[place], sessions[place + 1]
   session.start, session.stop = math.min(session.start, time), math.max(session.stop, stop)

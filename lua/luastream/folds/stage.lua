@@ -133,13 +133,13 @@ local function without_failures(batch, emit)
 end
 
 --- Commits what is held, and lets its results go.
----@param saves? boolean even a state that is not durable is written, and waited for
+---@param saves? boolean all that the store is to have is written, and waited for
 ---@param results? luastream.Batch more of them
 function Fold:checkpoint(saves, results)
   local state, leaving = self.state, {}
   if not (self.held[1] or saves) then return end
   self:verify()
-  local change = (state.is_durable or saves) and state.store:change() or nil
+  local change = (state.is_durable or saves and state.has_more) and state.store:change() or nil
   for i, piece in ipairs(self.held) do
     if self.node.ledger then C.ls_batch_sign(piece.out, self.node.ledger, change) end
     local out = self.folder:results(piece.out, piece.notes)

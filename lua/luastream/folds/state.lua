@@ -5,6 +5,7 @@
 --- calls since then are made again.
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
+local heap = require "luastream.heap"
 local settings = require "luastream.settings"
 
 local C = core.C
@@ -38,8 +39,10 @@ local PAGE_ENTRIES, PAGE_BYTES = 2048, 2 ^ 20
 ---@field private frozen table<luastream.StateKey, string>
 ---@field private logs table<luastream.StateKey, luastream.Call.Logged[]>
 ---@field private expiries table<luastream.StateKey, number>
----@field private unsaved table<luastream.StateKey, true>
----@field private has_more boolean the store may have keys that are not in `values`
+---@field private unsaved table<luastream.StateKey, true> changed since the store, or else `agenda`, was told
+---@field private agenda { at: number, tie: string }[] a heap of when keys are due, or once were
+---@field private dues table<string, number> those in the agenda that hold
+---@field has_more boolean the store may have keys that are not in `values`; until then it has none
 ---@field private touched { key: luastream.StateKey, value: any, frozen: string?, note: any }[] by this message
 ---@field touched_count integer
 local State = {}
@@ -59,14 +62,14 @@ function State.new(store, space, is_durable)
     owed = 0,
   }, State)
   self:empty()
-  self.has_more = not store.is_scratch
+  self.has_more = is_durable
   return self
 end
 
 ---@private
 function State:empty()
   self.values, self.frozen, self.logs, self.expiries, self.unsaved = {}, {}, {}, {}, {}
-  self.has_more = true
+  self.agenda, self.dues, self.has_more = {}, {}, true
 end
 
 ---@param key luastream.StateKey
@@ -244,7 +247,7 @@ end
 --- Adds what has changed to `change`, after `verify`.
 ---@param change luastream.Change
 function State:save(change)
-  for key in pairs(self.undoes and self.unsaved or self.values) do
+  for key in pairs(self.undoes and self.has_more and self.unsaved or self.values) do
     local name, value = stored_key(key), self.values[key]
     local frozen = self.frozen[key]
       or value ~= nil and assert(codec.freeze(value, MOST_FROZEN))
@@ -268,7 +271,11 @@ end
 -- Reading what is saved ---------------------------------------------------------------------------
 
 --- A saved entry.
----@alias luastream.Saved { key: luastream.StateKey, value: any, due: number }
+---@alias luastream.Saved { key: luastream.StateKey, value: any }
+
+---@param count integer
+---@param bytes integer
+local function has_room(count, bytes) return count < PAGE_ENTRIES and bytes < PAGE_BYTES end
 
 ---@private
 ---@param limit number? the latest that may be due
@@ -278,31 +285,56 @@ end
 function State:page(limit, begin, ...)
   local bytes, following = 0, nil
   local page = self.store:list(begin, function(found, count)
-    local is_wanted = count < PAGE_ENTRIES
-      and bytes < PAGE_BYTES
-      and found.due <= (limit or math.huge)
+    local is_wanted = has_room(count, bytes) and found.due <= (limit or math.huge)
     bytes, following = bytes + found.value.length, not is_wanted and found.due or nil
     return is_wanted
   end, self.space, ...)
   for i, found in ipairs(page) do
-    local key = State.key_of(found.name)
-    page[i] = { key = key, value = codec.thaw(found.value), due = found.due }
+    page[i] = { key = State.key_of(found.name), value = codec.thaw(found.value) }
   end
   return page, following
 end
 
---- Some entries in the order of their keys.
+--- Some entries in the order of their keys. Raises if the store fails.
 ---@param after luastream.StateKey? nil for the first
 ---@return luastream.Saved[]
 function State:page_after(after)
+  if not self.has_more then self:spill() end
   local from = after == nil and "" or stored_key(after) .. "\0"
   return (self:page(nil, C.ls_view_entries, from, #from))
 end
 
---- Some of the entries that are due by a time, the earliest first.
+--- As `page_due`, for a state that is all in memory.
+---@private
 ---@param time number
 ---@return luastream.Saved[] page
----@return number? next when the entry after them is due, if there is one
-function State:page_due(time) return self:page(time, C.ls_view_due) end
+---@return number? next
+function State:page_of_agenda(time)
+  local agenda, dues, page, bytes = self.agenda, self.dues, {}, 0
+  for key in pairs(self.unsaved) do
+    local due = key and self.values[key] ~= nil and self.due_of(key, self.values[key]) or nil
+    if due and due ~= dues[key] then heap.add(agenda, { at = due, tie = key }) end
+    dues[key] = due
+  end
+  self.unsaved = {}
+  while agenda[1] and agenda[1].at <= time and has_room(#page, bytes) do
+    local first = heap.take(agenda)
+    local key = first.tie
+    if dues[key] == first.at then
+      page[#page + 1] = { key = key, value = self.values[key] }
+      bytes, dues[key] = bytes + #self.frozen[key], nil
+    end
+  end
+  return page, agenda[1] and agenda[1].at
+end
+
+--- Some of the entries that are due by a time, by when and then by key. The caller must `set` each.
+---@param time number
+---@return luastream.Saved[] page
+---@return number? next no other entry is due before it; nil if there is none
+function State:page_due(time)
+  if not self.has_more then return self:page_of_agenda(time) end
+  return self:page(time, C.ls_view_due)
+end
 
 return State

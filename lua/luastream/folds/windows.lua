@@ -264,7 +264,7 @@ end
 ---@param b table
 local function closes_first(a, b)
   if a.stop ~= b.stop then return a.stop < b.stop end
-  return a.name < b.name
+  return b.key ~= nil and (a.key == nil or a.key < b.key)
 end
 
 --- Windows leave by their stops and then their keys, however the messages were cut into batches.
@@ -282,16 +282,15 @@ function Windows:take_due(batch, is_end, checkpoint)
     local key, list = panes.of(saved.key --[[@as string]], saved.value)
     repeat
       local pane = table.remove(list, 1)
-      closed[#closed + 1], pane.key, pane.name = pane, key, saved.key
+      local start, stop = pane.start / MICROS, pane.stop / MICROS
+      closed[#closed + 1] = { key = key, start = start, stop = stop, value = pane.value }
     until not list[1] or list[1].stop > now or list[1].stop >= (following or math.huge)
     state:set(saved.key, list[1] and list)
     self.earliest_due = math.min(self.earliest_due, list[1] and list[1].stop or math.huge)
   end
-  table.sort(closed, closes_first)
-  for _, pane in ipairs(closed) do
-    local start, stop = pane.start / MICROS, pane.stop / MICROS
-    local result = { key = pane.key, start = start, stop = stop, value = pane.value }
-    self.write(batch, nil, pane.key, result).time = start
+  if #closed > #page then table.sort(closed, closes_first) end
+  for _, result in ipairs(closed) do
+    self.write(batch, nil, result.key, result).time = result.start
   end
   if page[1] or self.clock.time > -math.huge then self:save_clock() end
   return page[1] ~= nil
