@@ -210,6 +210,26 @@ describe("reduce", function()
     }, box:lines(script))
   end)
 
+  describe("whose function returns one table for several keys", function()
+    local SCRIPT = [[local zero = { n = 0 }
+      ls.from { "a", "b", "a", "reset", "c", "c" }:reduce(function(acc, name) %s end,
+        { key = function(name) return name == "reset" and "b" or name end, emit = "end" }):to "-"]]
+
+    it("gives each a copy, if the call leaves it as it is", function()
+      local body = "if not acc or name == 'reset' then return zero end acc.n = acc.n + 1 return acc"
+      assert.same({ '{"n":1}', '{"n":0}', '{"n":1}' }, box:lines(SCRIPT:format(body)))
+    end)
+
+    it("fails, rather than give wrong totals, if the call changes it", function()
+      for _, body in ipairs {
+        "acc = acc or zero acc.n = acc.n + 1 return acc",
+        "acc = acc or { inner = zero } acc.inner.n = acc.inner.n + 1 return acc",
+      } do
+        assert.equal("", box:refuses(SCRIPT:format(body), 1, "several accumulators share").out)
+      end
+    end)
+  end)
+
   it("gives all of its totals, or fails, if a signal comes while they leave", function()
     local script = [[ls.configure { drain_timeout = %d }
       ls.from { 1, 2, 3, 4, 5 }:reduce(function(_, n) return n end, { key = tostring, emit = "end" })

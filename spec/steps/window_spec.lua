@@ -106,6 +106,23 @@ describe("window", function()
     end
   end)
 
+  it("closes more windows at once than fit a page in order, from memory or from disk", function()
+    box:output "seq 9000 >in"
+    local script =
+      "ls.configure { state_memory = %d } %s:map(function(w) return w.stop .. ' ' .. w.key end):to '-'"
+    for _, shape in ipairs { "size = 1", "gap = 0.5" } do
+      local window = counting(
+        "lateness = 9, key = function(n) return n % 3001 end, time = function(n) return n % 3 end, "
+          .. shape,
+        "ls.from 'in'"
+      )
+      for _, memory in ipairs { 2 ^ 16, 2 ^ 30 } do
+        box:script(script:format(memory, window))
+        assert.equal("9000\n", box:output "luastream p.lua >out; LC_ALL=C sort -cu out; wc -l <out")
+      end
+    end
+  end)
+
   it("fails a message that is older than its key's open session", function()
     local source = "ls.from { { t = 10 }, { t = 14 }, { t = 12 }, { t = 9 } }"
     local lines = box:lines(counting("gap = 5, time = 't', late_to = 'late'", source) .. ":to '-'")
@@ -235,6 +252,27 @@ describe("window", function()
     for _, shape in ipairs { "size = 10", "gap = 10" } do
       local script = counting("time = 't', " .. shape, source) .. ":retry { delay = 0.02 }"
       assert.same({ "2", "2" }, box:lines(script .. ":map(function(w) return w.value end):to '-'"))
+    end
+  end)
+
+  it("stays open for a message that a retry brings back into a reduce above it", function()
+    local source = [[ls.from { 1, 2, 30, 31 }
+      :reduce(function(_, t, msg) return assert((t > 1 or msg.attempt > 2) and { t = t }) end)]]
+    local RETRY = ":retry { delay = 0.02 }"
+    for _, shape in ipairs { "size = 10", "gap = 10" } do
+      for _, script in ipairs {
+        counting("time = 't', " .. shape, source) .. RETRY,
+        counting("time = 't', " .. shape, source .. RETRY),
+        counting(
+          "time = 't', " .. shape,
+          source .. RETRY .. ":reduce(function(_, doc) return doc end)"
+        ),
+      } do
+        assert.same(
+          { "2", "2" },
+          box:lines(script .. ":map(function(w) return w.value end):to '-'")
+        )
+      end
     end
   end)
 

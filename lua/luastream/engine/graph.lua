@@ -1,9 +1,10 @@
 --- Wires a version's stages together, from the ends of its pipelines up to their sources.
 local C = require("luastream.core").C
-local batches = require "luastream.engine.batches"
 local activity = require("luastream.core").context.activity
+local batches = require "luastream.engine.batches"
 local fused_stage = require "luastream.engine.fused_stage"
 local meters = require "luastream.engine.meters"
+local origins = require "luastream.engine.origins"
 
 --- Has the time that `push` takes, or waits, put down to a step.
 ---@param id integer
@@ -78,16 +79,14 @@ local function awaiting_all(emit, inputs)
   end
 end
 
-local entries = 0
-
 --- After a run of handlers, a message is what the next run will get.
 ---@param out luastream.Batch
 ---@param record luastream.Record
 local function enter_afresh(out, record)
   local entered = C.ls_batch_add(out, record)
   if record.failure ~= nil then return end
-  entries = entries % 2 ^ 31 + 1
-  entered.origin, entered.route, entered.gathered, entered.entry = nil, 0, false, entries
+  entered.origin, entered.route, entered.gathered = nil, 0, false
+  origins.distinguish(entered)
   if record.envelope.attempt > 1 then
     local envelope = C.ls_batch_envelope(out, record.envelope)
     envelope.attempt, envelope.passed, envelope.retried_by, entered.envelope = 1, 0, 0, envelope

@@ -1,11 +1,11 @@
---- The messages that records stand for, as they entered the guarded steps.
-local ffi = require "ffi"
+--- The messages that records stand for, as they entered the guarded steps. An origin is known by its
+--- serial and its tag, which hold for every copy of it.
 
 ---@class luastream.Origin
 ---@field record luastream.Record
 ---@field route integer
 
---- A set of origins, which holds from one batch to the next.
+--- By serial, then by tag. It has messages, and lists whose parts are all in it.
 ---@alias luastream.OriginSet table<number, table<number, true>>
 
 local origins = {
@@ -13,77 +13,72 @@ local origins = {
   MOST_ROUTES = 512,
 }
 
+local entries = 0
+
+--- Makes a record an origin that differs from the others of its serial.
+---@param record luastream.Record
+function origins.distinguish(record)
+  entries = entries % 2 ^ 31 + 1
+  record.entry = entries
+end
+
 ---@param record luastream.Record
 ---@return luastream.Record
 local function origin_of(record) return record.origin ~= nil and record.origin or record end
 
---- Equal for the records of one batch that came of one record by one way.
+--- Among records of one serial, it is equal for those that came of one origin by one way.
 ---@param record luastream.Record
+---@param route? integer that of the list whose part it is
 ---@return number
-function origins.family(record)
-  -- A record is larger than 32 bytes, which leaves room after its address for the route.
-  return tonumber(ffi.cast("intptr_t", origin_of(record))) + record.route / 16
+function origins.tag(record, route)
+  return origin_of(record).entry * origins.MOST_ROUTES + (route or 0) + record.route
 end
-
---- Lists what a record stands for: one message, or each part of a batch. One may be there twice.
----@param record luastream.Record
----@param found? luastream.Origin[]
----@param route? integer
----@return luastream.Origin[] found
-function origins.of(record, found, route)
-  local origin = origin_of(record)
-  found, route = found or {}, (route or 0) + record.route
-  if not origin.gathered then found[#found + 1] = { record = origin, route = route } end
-  local previous
-  for i = 0, origin.gathered and origin.envelope.part_count - 1 or -1 do
-    local part = origin.envelope.parts + i
-    if part.failure == nil and origins.family(part) ~= previous then
-      previous = origins.family(part)
-      origins.of(part, found, route)
-    end
-  end
-  return found
-end
-
----@param origin luastream.Origin
-local function tag(origin) return origin.record.entry * origins.MOST_ROUTES + origin.route end
 
 ---@param set luastream.OriginSet
 ---@param origin luastream.Origin
 ---@return boolean
 function origins.has(set, origin)
   local tags = set[origin.record.serial]
-  return tags ~= nil and tags[tag(origin)] == true
+  return tags ~= nil and tags[origin.record.entry * origins.MOST_ROUTES + origin.route] == true
 end
 
---- Returns false if it was there already.
+--- Adds what a record stands for: one message, or each part of a list. Returns those that are new.
 ---@param set luastream.OriginSet
----@param origin luastream.Origin
----@return boolean
-function origins.add(set, origin)
-  if origins.has(set, origin) then return false end
-  local serial = origin.record.serial
-  set[serial] = set[serial] or {}
-  set[serial][tag(origin)] = true
-  return true
+---@param record luastream.Record
+---@param added? luastream.Origin[]
+---@param route? integer
+---@return luastream.Origin[] added
+function origins.add(set, record, added, route)
+  local origin, tag = origin_of(record), origins.tag(record, route)
+  local tags = set[origin.serial] or {}
+  added, route = added or {}, (route or 0) + record.route
+  if tags[tag] then return added end
+  set[origin.serial], tags[tag] = tags, true
+  if not origin.gathered then added[#added + 1] = { record = origin, route = route } end
+  for i = 0, origin.gathered and origin.envelope.part_count - 1 or -1 do
+    local part = origin.envelope.parts + i
+    if part.failure == nil then origins.add(set, part, added, route) end
+  end
+  return added
 end
 
---- Makes the test of whether all that a record stands for is in the set, for the records of one batch.
+--- Makes the test of whether all that a record stands for is in a set, which must not change meanwhile.
 ---@param set luastream.OriginSet
 ---@return fun(record: luastream.Record): boolean
 function origins.covered_by(set)
-  local known = {}
+  local lists = {}
   return function(record)
-    local origin = origin_of(record)
-    if not origin.gathered and not set[origin.serial] then return false end
-    local family = origins.family(record)
-    if known[family] == nil then
-      known[family] = true
-      for _, each in ipairs(origins.of(record)) do
-        known[family] = known[family] and origins.has(set, each)
+    local origin, tag = origin_of(record), origins.tag(record)
+    if not origin.gathered then
+      return set[origin.serial] ~= nil and set[origin.serial][tag] == true
+    end
+    if lists[tag] == nil then
+      lists[tag] = true
+      for _, part in ipairs(origins.add({}, record)) do
+        lists[tag] = lists[tag] and origins.has(set, part)
       end
     end
-    return known[family]
+    return lists[tag]
   end
 end
 

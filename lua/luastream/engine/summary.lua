@@ -1,6 +1,7 @@
 --- What a job's first worker tells the control state about its script.
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
+local plan = require "luastream.plan"
 
 local C = core.C
 
@@ -28,13 +29,11 @@ local C = core.C
 local summary = {}
 
 ---@param node luastream.Node
----@param labels string[]
----@param seen table<luastream.Node, true>
 ---@return string[] labels
-local function origins_of(node, labels, seen)
-  labels[#labels + 1], seen[node] = not node.inputs[1] and node.source.label or nil, true
-  for _, input in ipairs(node.inputs) do
-    if not seen[input] then origins_of(input, labels, seen) end
+local function origins_of(node)
+  local labels = {}
+  for _, above in ipairs(plan.sources_above(node)) do
+    labels[#labels + 1] = not above.source.is_queue and above.source.label or nil
   end
   return labels
 end
@@ -54,7 +53,7 @@ local function of_step(node, is_retired)
     group = node.source and node.source.options.group,
     sink = node.sink and node.sink.label,
     state = node.is_durable and node.state_name or nil,
-    origins = node.sink and origins_of(node, {}, {}),
+    origins = node.sink and origins_of(node),
     is_handler = node.step.handler,
     is_retired = is_retired,
   }

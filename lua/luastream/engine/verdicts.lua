@@ -6,21 +6,29 @@ local scheduler = require "luastream.engine.scheduler"
 local FLUSH_SECONDS = 0.1
 
 ---@class luastream.Verdicts
----@field package open integer
----@field package changed luastream.Condition
+---@field open integer
+---@field changed luastream.Condition notified at each
 local Verdicts = {}
 Verdicts.__index = Verdicts
 
 ---@return luastream.Verdicts
 function Verdicts.new() return setmetatable({ open = 0, changed = scheduler.condition() }, Verdicts) end
 
+--- Counts what is to be waited for beside the batches, or no longer is.
+---@param count integer
+function Verdicts:add(count)
+  self.open = self.open + count
+  if count < 0 then self.changed:notify() end
+end
+
 ---@param batch luastream.Batch one that no other branch shares
+---@param listener? fun(delivered: boolean) it must not wait
 ---@return luastream.Batch batch
-function Verdicts:watch(batch)
-  self.open = self.open + 1
-  batches.watch(batch, C.LS_UNTIL_DELIVERED, function()
-    self.open = self.open - 1
-    if self.open == 0 then self.changed:notify() end
+function Verdicts:watch(batch, listener)
+  self:add(1)
+  batches.watch(batch, C.LS_UNTIL_DELIVERED, function(delivered)
+    if listener then listener(delivered) end
+    self:add(-1)
   end)
   return batch
 end

@@ -2,6 +2,7 @@
 local C = require("luastream.core").C
 local failures = require "luastream.engine.failures"
 local ffi = require "ffi"
+local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 
 ---@class luastream.Write
@@ -43,21 +44,14 @@ function writes.depend_on(write)
   end
 end
 
---- Whether a handler would get the same message for two records.
----@param a luastream.Record
----@param b luastream.Record?
-local function is_same(a, b)
-  return b and a.serial == b.serial and a.entry == b.entry and a.route == b.route
-end
-
 ---@param dependencies luastream.Dependency[]
 ---@param out luastream.Batch
 ---@return luastream.Batch
 local function await_all(dependencies, out)
-  local mended, kept, last_failed = nil, 0, nil
+  local mended, kept, has_just_failed = nil, 0, origins.covered_by {}
   local function keep_until(stop)
     for i = kept, stop - 1 do
-      if not is_same(out.records + i, last_failed) then C.ls_batch_add(mended, out.records + i) end
+      if not has_just_failed(out.records + i) then C.ls_batch_add(mended, out.records + i) end
     end
     kept = stop
   end
@@ -68,11 +62,13 @@ local function await_all(dependencies, out)
       C.ls_batch_abandon(out, out.count)
       if mended then C.ls_batch_settle(mended) end
       return nothing
-    elseif problem and record and not is_same(record, last_failed) then
+    elseif problem and record and not has_just_failed(record) then
       mended = mended or C.ls_batch_derive(out)
       keep_until(dependency.position)
       C.ls_batch_add_failure(mended, record, failures.draft(C.LS_ERROR, dependency.step, problem))
-      last_failed = record
+      local failed = {}
+      origins.add(failed, record)
+      has_just_failed = origins.covered_by(failed)
     end
   end
   if not mended then return out end

@@ -1,17 +1,14 @@
 --- Calling a fold's function, for a message at hand or for one that was kept.
 local batches = require "luastream.engine.batches"
-local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local ffi = require "ffi"
+local initial = require "luastream.folds.initial"
 local key = require "luastream.key"
 local message = require "luastream.engine.message"
 local runtime = require "luastream.fusion.runtime"
 local schema = require "luastream.schema"
-local settings = require "luastream.settings"
 
 local C = core.C
-
-local DEEPEST = 1000
 
 local calls = {
   arguments = { schema.callback("fn", { doc = "`fn(acc, doc, msg)` returns the new `acc`" }) },
@@ -32,22 +29,6 @@ function calls.operations(args)
   }
 end
 
---- A copy that shares no table with `value`, which need not be JSON yet.
----@param value any
----@param depth integer
----@return any
-local function unshared(value, depth)
-  if type(value) ~= "table" then return value end
-  if depth > DEEPEST then
-    error("what initial() returns holds a cycle, or is nested too deeply", 0)
-  end
-  local copy = codec.provenance[value] and codec.copy(value, settings.max_message) or {}
-  for name, inner in pairs(value) do
-    if copy[name] == nil then copy[name] = unshared(inner, depth + 1) end
-  end
-  return setmetatable(copy, getmetatable(value))
-end
-
 --- The next accumulator. Raises if there is none.
 ---@param args { fn: function, initial: function? }
 ---@param acc any
@@ -55,10 +36,13 @@ end
 ---@param msg luastream.Message?
 ---@return any
 function calls.fold(args, acc, doc, msg)
-  if acc == nil and args.initial then acc = unshared(args.initial(), 1) end
-  acc = args.fn(acc, doc, msg)
-  if acc == nil then error("the function returned nothing; return the accumulator", 0) end
-  return acc
+  if acc == nil and args.initial then acc = initial.copy(args.initial()) end
+  local result = args.fn(acc, doc, msg)
+  if result == nil then error("the function returned nothing; return the accumulator", 0) end
+  if type(result) ~= "table" or rawequal(result, acc) or rawequal(result, doc) then
+    return result
+  end
+  return initial.own(result, acc == nil)
 end
 
 ---@return luastream.Cursor

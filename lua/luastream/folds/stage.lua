@@ -1,6 +1,7 @@
---- The stage of `reduce` and `window`. Messages are folded one batch at a time, under a lock. A
---- checkpoint then commits the state, the receipts for those messages and the results as one change.
+--- The stage of `reduce` and `window`. Messages are folded one batch at a time, under a lock, into a
+--- state that passes from each version of the script to the next.
 local C = require("luastream.core").C
+local Checkpoints = require "luastream.folds.checkpoints"
 local Outbox = require "luastream.folds.outbox"
 local Relay = require "luastream.folds.relay"
 local State = require "luastream.folds.state"
@@ -9,7 +10,6 @@ local Verdicts = require "luastream.engine.verdicts"
 local batches = require "luastream.engine.batches"
 local calls = require "luastream.folds.calls"
 local context = require("luastream.core").context
-local failures = require "luastream.engine.failures"
 local fused_stage = require "luastream.engine.fused_stage"
 local scheduler = require "luastream.engine.scheduler"
 local script = require "luastream.script"
@@ -18,8 +18,6 @@ local settings = require "luastream.settings"
 local DEFAULT_MEMORY = 2 ^ 27
 --- The rest is for the copy that a spill makes.
 local HEAP_SHARE = 0.7
---- Freezing large accumulators is put off for long enough to take a small share of the time.
-local BYTES_FROZEN_A_SECOND = 2e7
 
 --- What a kind of fold adds. `fold` leaves one record in the cursor's `out` for each message that it
 --- has folded, and fails the others.
@@ -55,9 +53,7 @@ local BYTES_FROZEN_A_SECOND = 2e7
 ---@field state luastream.State
 ---@field outbox luastream.Outbox
 ---@field lock luastream.Lock
----@field held { out: luastream.Batch, notes: table, failures_to: luastream.Emit? }[] since the last checkpoint
----@field held_bytes number
----@field due number? when they must not be held any longer
+---@field checkpoints luastream.Checkpoints
 ---@field verdicts luastream.Verdicts on failures, which a retry may bring back
 ---@field is_broken boolean? nothing more may be committed
 ---@field has_ended boolean?
@@ -76,10 +72,7 @@ function Fold:release_after(method, ...)
   if not ok then
     self.is_broken = true
     self.job:abort(("%s: %s: %s"):format(self.node.where, self.node.name, (script.untrap(result))))
-    for _, piece in ipairs(self.held) do
-      C.ls_batch_abandon(piece.out, piece.out.count)
-    end
-    self.held = {}
+    self.checkpoints:abandon()
   end
   self.lock:release()
   return ok and result
@@ -96,72 +89,9 @@ end
 ---@return boolean
 function Fold:is_wanted() return not (self.stage.closed or self.stage.unwanted or self.is_broken) end
 
--- Checkpoints -------------------------------------------------------------------------------------
+-- Folding -----------------------------------------------------------------------------------------
 
---- Has the held messages fail that turn out to have spoiled a large accumulator.
-function Fold:verify()
-  local blamed = {}
-  self.state:verify(function(call, problem)
-    for _, piece in ipairs(self.held) do
-      if piece.out == call.batch then
-        blamed[piece] = blamed[piece] or {}
-        blamed[piece][call.position] = problem
-      end
-    end
-  end)
-  for piece, problems in pairs(blamed) do
-    piece.out = batches.map(piece.out, function(out, record)
-      local problem = problems[out.count]
-      if not problem then return C.ls_batch_add(out, record) end
-      C.ls_batch_add_failure(out, record, failures.draft(C.LS_ERROR, self.node.id, problem))
-    end)
-  end
-end
-
---- Takes over a batch, and returns its healthy records. The others go to `emit`.
----@param batch luastream.Batch
----@param emit luastream.Emit
----@return luastream.Batch
-local function without_failures(batch, emit)
-  local failed = C.ls_batch_derive(batch)
-  local healthy = batches.map(
-    batch,
-    function(out, record) C.ls_batch_add(record.failure ~= nil and failed or out, record) end
-  )
-  batches.pass_on(emit, failed)
-  return healthy
-end
-
---- Commits what is held, and lets its results go.
----@param saves? boolean all that the store is to have is written, and waited for
----@param results? luastream.Batch more of them
-function Fold:checkpoint(saves, results)
-  local state, leaving = self.state, {}
-  if not (self.held[1] or saves) then return end
-  self:verify()
-  local change = (state.is_durable or saves and state.has_more) and state.store:change() or nil
-  for i, piece in ipairs(self.held) do
-    if self.node.ledger then C.ls_batch_sign(piece.out, self.node.ledger, change) end
-    local out = self.folder:results(piece.out, piece.notes)
-    leaving[i] = piece.failures_to and without_failures(out, piece.failures_to) or out
-  end
-  self.held, self.held_bytes, self.due, leaving[#leaving + 1] = {}, 0, nil, results
-  for _, batch in ipairs(leaving) do
-    if self.node.relay then
-      self.node.relay:issue(self.outbox, batch, change)
-    else
-      self.outbox:issue(batch, change)
-    end
-    if batch.failures > 0 then self.verdicts:watch(batch) end
-  end
-  if change then state:save(change) end
-  local commit = change and state.store:submit(change)
-  for _, batch in ipairs(leaving) do
-    self.outbox:pass(batch, commit)
-  end
-  local problem = saves and commit and commit:await()
-  if problem then error(problem, 0) end
-end
+function Fold:checkpoint() self.checkpoints:commit() end
 
 --- Leaves the state to the store once it takes too much of the heap.
 function Fold:limit_memory()
@@ -178,31 +108,6 @@ function Fold:limit_memory()
   self.kept.heap_floor = collectgarbage "count"
 end
 
--- Folding -----------------------------------------------------------------------------------------
-
---- Takes over what has come of folding some messages.
----@param out luastream.Batch
----@param run luastream.Run
----@param failures_to? luastream.Emit a retry's, which waits for them
-function Fold:hold(out, run, failures_to)
-  self.held[#self.held + 1] = { out = out, notes = run.notes, failures_to = failures_to }
-  self.held_bytes = self.held_bytes + tonumber(C.ls_batch_length(out))
-  self.state:undo()
-  for _, dependency in ipairs(run.writes or {}) do
-    local problem = dependency.write:await()
-    if problem then
-      error("a write to a cache failed after its message was folded: " .. problem, 0)
-    end
-  end
-  local problem = self.state.lost or self.state.store:problem()
-  if problem then error(problem, 0) end
-  local may_wait = self.folder.is_silent
-    and out.failures == 0
-    and not (failures_to or self.node.may_repeat)
-  if not may_wait or self.held_bytes >= self.state.owed then return self:checkpoint() end
-  self.due = self.due or C.ls_clock() + self.state.owed / BYTES_FROZEN_A_SECOND
-end
-
 --- Takes over a batch.
 ---@param batch luastream.Batch
 ---@param failures_to? luastream.Emit
@@ -216,7 +121,7 @@ function Fold:take(batch, failures_to)
     local problem
     fused_stage.folding(self.job, self.stage, batch, self.folder, function(out, run)
       if problem then return C.ls_batch_abandon(out, out.count) end
-      problem = select(2, pcall(self.hold, self, out, run, failures_to))
+      problem = select(2, pcall(Checkpoints.hold, self.checkpoints, out, run, failures_to))
       self.stage.closed = self.stage.closed or problem ~= nil
     end)
     if self.folder.after_batch then self.folder:after_batch() end
@@ -238,11 +143,11 @@ function Fold:send_some_due(is_end)
     self.folder,
     batch,
     is_end,
-    function() self:checkpoint(true) end
+    function() self.checkpoints:commit(true) end
   )
   if not ok or not found then C.ls_batch_settle(batch) end
   if not ok then error(found, 0) end
-  if found then self:checkpoint(true, batch) end
+  if found then self.checkpoints:commit(true, batch) end
   return found
 end
 
@@ -258,7 +163,7 @@ end
 function Fold:keep_time()
   while not (self.has_ended or self.is_broken) do
     local look = self:is_wanted() and self.folder.next_look and self.folder:next_look()
-    local due = math.min(self.due or math.huge, look or math.huge)
+    local due = math.min(self.checkpoints.due or math.huge, look or math.huge)
     if due > C.ls_clock() then
       self.changed:wait(due < math.huge and due - C.ls_clock() or nil)
     else
@@ -373,8 +278,6 @@ return function(new_folder)
       folder = new_folder(stage, job, verdicts),
       kept = job:kept(node),
       lock = scheduler.lock(),
-      held = {},
-      held_bytes = 0,
       verdicts = verdicts,
       changed = scheduler.condition(),
     }, Fold)
@@ -394,6 +297,7 @@ return function(new_folder)
         end
       end
       self.outbox = Outbox.new(stage, emit)
+      self.checkpoints = Checkpoints.new(stage, self.folder, self.outbox, verdicts)
       self.lock:acquire()
       scheduler.spawn(function()
         self.kept.turn:acquire()

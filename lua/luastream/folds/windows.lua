@@ -30,7 +30,7 @@ local function micros(seconds) return math.floor((seconds or 0) * MICROS + 0.5) 
 ---@field job luastream.Job
 ---@field stage luastream.Stage
 ---@field node luastream.Node
----@field awaits_retry boolean?
+---@field gets_retries boolean? a retry may bring it a message after later ones
 ---@field holds table<{ time: number }, true> for failures that a retry may bring back
 ---@field began_at number the clock, before the batch at hand
 ---@field held_at number? the closing time then, if there were holds
@@ -54,6 +54,23 @@ local function micros(seconds) return math.floor((seconds or 0) * MICROS + 0.5) 
 local Windows = { is_silent = true }
 Windows.__index = Windows
 
+--- The reduces above a stage that have a retry on the way down. What that brings back into one of them
+--- leaves it behind later results.
+---@param stage luastream.Stage
+---@param found luastream.Stage[]
+---@param is_past_retry? boolean
+---@return luastream.Stage[] found
+local function retried_reduces(stage, found, is_past_retry)
+  for _, input in ipairs(stage.inputs) do
+    local relays = input.folds and input.node.relays
+    if relays and is_past_retry and input.awaits_retry then found[#found + 1] = input end
+    if relays or not input.folds then
+      retried_reduces(input, found, is_past_retry or input.retries_in_place)
+    end
+  end
+  return found
+end
+
 ---@param stage luastream.Stage
 ---@param job luastream.Job
 ---@param verdicts luastream.Verdicts
@@ -71,11 +88,12 @@ function Windows.new(stage, job, verdicts)
     )
     C.ls_batch_abandon(refused, 0)
   end
-  return setmetatable({
+  local reduces = retried_reduces(stage, {})
+  local self = setmetatable({
     job = job,
     stage = stage,
     node = node,
-    awaits_retry = stage.awaits_retry,
+    gets_retries = stage.awaits_retry or reduces[1] ~= nil,
     holds = {},
     args = args,
     size = micros(args.size),
@@ -93,6 +111,13 @@ function Windows.new(stage, job, verdicts)
     taker = { take = fail_on_refusal },
     verdicts = verdicts,
   }, Windows)
+  for _, reduce in ipairs(reduces) do
+    table.insert(
+      reduce.failure_listeners,
+      function(batch) self:hold_for(batch, C.LS_UNTIL_DELIVERED, self.clock.time) end
+    )
+  end
+  return self
 end
 
 function Windows:open(state)
@@ -109,6 +134,9 @@ function Windows:open(state)
     )
   end
   self.clock.time = saved.time or -math.huge
+  for hold in pairs(self.holds) do
+    hold.time = self.clock.time
+  end
 end
 
 -- Folding -----------------------------------------------------------------------------------------
@@ -181,7 +209,7 @@ end
 ---@param lane luastream.Lane
 ---@return string? problem
 function Windows:fold_session(run, key, doc, msg, at, lane)
-  local now = self.awaits_retry and (self.held_at or self.began_at)
+  local now = self.gets_retries and (self.held_at or self.began_at)
     or self.clock:time_after(lane, at)
   local note = { time = at, now = now, gap = self.gap }
   local sessions = self.state:take(panes.session_key(key), note)
@@ -216,12 +244,14 @@ function Windows:fold(run, key, doc, msg)
   self.clock:note(lane, at)
 end
 
---- Keeps open the windows that were when these messages came, until their retries are over.
+--- Keeps open the windows that were at a time, until the retries of some messages are over.
 ---@param failed luastream.Batch
-function Windows:hold_for(failed)
-  local hold = { time = self.began_at }
+---@param goal integer the `ls_watch` by which they are
+---@param since number
+function Windows:hold_for(failed, goal, since)
+  local hold = { time = since }
   self.holds[hold], self.look_at = true, C.ls_clock() + HELD_SECONDS
-  batches.watch(failed, C.LS_UNTIL_RETRIED, function(has_arrived)
+  batches.watch(failed, goal, function(has_arrived)
     -- What a drain or a reload gives up comes again, and must not be late then.
     local comes_again = not has_arrived and (self.job.draining or self.stage.version.retired)
     self.holds[hold] = comes_again and true or nil
@@ -231,7 +261,9 @@ end
 --- The clock is saved with the messages that have moved it.
 function Windows:results(out)
   local failed = calls.only_failures(out)
-  if self.awaits_retry and failed.count > 0 then self:hold_for(failed) end
+  if self.stage.awaits_retry and failed.count > 0 then
+    self:hold_for(failed, C.LS_UNTIL_RETRIED, self.began_at)
+  end
   self:save_clock()
   return failed
 end

@@ -51,21 +51,10 @@ function common.taking(node, emit, handle)
   local earlier = {}
   return function(batch)
     if batch.failures == 0 then return emit(batch) end
-    local out, families, taken, before = C.ls_batch_derive(batch), {}, {}, {}
+    local out, taken, before = C.ls_batch_derive(batch), {}, {}
     if not failures.are_late(batch) then
       before, earlier = earlier, taken
     end
-
-    local function take(record, err)
-      local family = origins.family(record)
-      for _, origin in ipairs(families[family] and {} or origins.of(record)) do
-        if origins.add(taken, origin) and not origins.has(before, origin) then
-          handle(out, origin.record, err, record, origin.route)
-        end
-      end
-      families[family] = true
-    end
-
     for i = 0, batch.count - 1 do
       local record = batch.records + i
       local err = record.failure ~= nil and failures.error_of(record)
@@ -74,7 +63,11 @@ function common.taking(node, emit, handle)
       elseif record.origin == nil and not record.gathered then -- it is its own origin
         handle(out, record, err, record, record.route)
       else
-        take(record, err)
+        for _, origin in ipairs(origins.add(taken, record)) do
+          if not origins.has(before, origin) then
+            handle(out, origin.record, err, record, origin.route)
+          end
+        end
       end
     end
     C.ls_batch_settle(batch)

@@ -47,29 +47,25 @@ end
 ---@param batch luastream.Batch
 ---@return luastream.RetrySlot[], luastream.OriginSet
 function rerun.choose(stage, batch)
-  local slots, chosen, families = {}, {}, {}
+  local slots, chosen = {}, {}
   for i = 0, batch.failures > 0 and batch.count - 1 or -1 do
     local record = batch.records + i
     local failure = record.failure
     if
       failure ~= nil
       and failure.kind ~= C.LS_DECODE
-      and not families[origins.family(record)]
       and tries_of(stage.node, record.envelope) < stage.node.args.attempts
       and guards(stage, record)
       and common.takes(stage.node, failures.error_of(record), record)
     then
-      families[origins.family(record)] = true
-      for _, origin in ipairs(origins.of(record)) do
-        local failed_at = math.max(failure.step, origin.record.envelope.passed)
-        local slot = {
+      for _, origin in ipairs(origins.add(chosen, record)) do
+        slots[#slots + 1] = {
           origin = origin.record,
           route = origin.route,
           position = i,
-          failed_at = failed_at,
+          failed_at = math.max(failure.step, origin.record.envelope.passed),
           tries = tries_of(stage.node, record.envelope),
         }
-        slots[#slots + 1] = origins.add(chosen, origin) and slot or nil
       end
     end
   end

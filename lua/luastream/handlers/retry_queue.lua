@@ -29,11 +29,8 @@ local retry_queue = {}
 ---@param test fun(source: luastream.Endpoint): any
 ---@return luastream.Endpoint?
 local function source_above(node, test)
-  for _, input in ipairs(node.inputs) do
-    local source = input.source
-    local found = source and not source.is_queue and test(source) and source
-      or source_above(input, test)
-    if found then return found end
+  for _, above in ipairs(plan.sources_above(node)) do
+    if not above.source.is_queue and test(above.source) then return above.source end
   end
 end
 

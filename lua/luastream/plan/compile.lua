@@ -52,6 +52,7 @@ local shared = require "luastream.library.shared"
 ---@field withdraw fun(serial: number)? told of each message whose results a retry replaces
 ---@field forget fun(serial: number)? told of each message that will come again from a retry queue
 ---@field drop_listeners fun(serial: number)[] told of each message that this handler drops
+---@field failure_listeners fun(batch: luastream.Batch)[] told of each batch with failures that leaves this fold
 
 --- A Lua function may have 60 upvalues, and the generated loop needs up to two for each.
 local MOST_OPERATIONS = 16
@@ -134,7 +135,7 @@ end
 ---@return luastream.Stage stage
 local function add_stage(stages, node, inputs, stage)
   stage.number, stage.first, stage.inputs, stage.outputs = #stages + 1, node.id, inputs, {}
-  stage.drop_listeners = {}
+  stage.drop_listeners, stage.failure_listeners = {}, {}
   stage.sources = node.source and (stage.node or stage.reads) and { [node] = true } or {}
   for _, input in ipairs(inputs) do
     input.outputs[#input.outputs + 1] = stage

@@ -1,6 +1,7 @@
 --- Decides how each fold and each stream sink counts a message once, and refuses a plan in which
 --- one could not. They keep receipts, in a ledger, for the source messages that have had their effect,
 --- and drop those that come again. That needs a message to be known by its source's offset.
+local plan = require "luastream.plan"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
 
@@ -99,21 +100,6 @@ end
 
 -- Folds -------------------------------------------------------------------------------------------
 
---- Adds the sources above a node to a list, once each.
----@param node luastream.Node
----@param found luastream.Node[]
----@param seen table<luastream.Node, true>
----@return luastream.Node[] found
-local function sources_above(node, found, seen)
-  for _, input in ipairs(node.inputs) do
-    if not seen[input] then
-      seen[input], found[#found + 1] = true, input.source and input or nil
-      sources_above(input, found, seen)
-    end
-  end
-  return found
-end
-
 --- Sets `is_durable`, and raises if the fold's sources do not go together.
 ---@param node luastream.Node
 ---@param sources luastream.Node[]
@@ -156,7 +142,7 @@ end
 local function bind_folds(nodes)
   local names_of, named = {}, {}
   for _, node in ipairs(nodes) do
-    local sources = node.step.folds and sources_above(node, {}, {})
+    local sources = node.step.folds and plan.sources_above(node)
     if sources then
       judge_sources(node, sources)
       node.state_name = state_name(node)

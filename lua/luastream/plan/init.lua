@@ -79,6 +79,23 @@ end
 ---@return luastream.Node
 function plan.node(id) return by_id[id] end
 
+--- The nodes above one that read a source, retry queues among them, each once.
+---@param node luastream.Node
+---@return luastream.Node[]
+function plan.sources_above(node)
+  local found, seen = {}, {}
+  local function visit(below)
+    for _, input in ipairs(below.inputs) do
+      if not seen[input] then
+        seen[input], found[#found + 1] = true, input.source and input or nil
+        visit(input)
+      end
+    end
+  end
+  visit(node)
+  return found
+end
+
 --- A step is known by its name, or else by its pipeline, its kind and how many of that came before.
 ---@param node luastream.Node
 local function entitle(node)

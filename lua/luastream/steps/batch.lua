@@ -2,6 +2,7 @@ local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
 local context = require("luastream.core").context
 local failures = require "luastream.engine.failures"
+local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
@@ -32,7 +33,8 @@ Gatherer.__index = Gatherer
 ---@param first integer
 ---@param stop integer
 function Gatherer:close_list(out, first, stop)
-  C.ls_batch_gather(out, self.held.records + first, stop - first, self.rail)
+  local list = C.ls_batch_gather(out, self.held.records + first, stop - first, self.rail)
+  if list ~= nil then origins.distinguish(list) end
   for i = first, self.held.failures > 0 and stop - 1 or -1 do
     if self.held.records[i].failure ~= nil then C.ls_batch_add(out, self.held.records + i) end
   end

@@ -1,5 +1,6 @@
 local C = require("luastream.core").C
 local Cache = require "luastream.library.cache"
+local Verdicts = require "luastream.engine.verdicts"
 local batches = require "luastream.engine.batches"
 local common = require "luastream.steps.common"
 local failures = require "luastream.engine.failures"
@@ -9,13 +10,11 @@ local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 
-local FLUSH_SECONDS = 0.1
-
 --- A key whose message is on its way.
 ---@class luastream.Claim
 ---@field key string
 ---@field serial number
----@field family number?
+---@field tag number? that of its origin
 ---@field withdrawn boolean? a retry has taken its message back, and may bring it again
 ---@field piece luastream.Piece
 ---@field twins luastream.Batch[]? each holds one
@@ -32,9 +31,8 @@ local FLUSH_SECONDS = 0.1
 ---@field store luastream.Store
 ---@field by_key table<string, luastream.Claim>
 ---@field by_serial table<number, luastream.Claim>
----@field open integer pieces without a verdict, and twins that wait
+---@field verdicts luastream.Verdicts on its pieces, and the twins that wait
 ---@field peers table<luastream.Deduper, true> this step in each version that runs
----@field changed luastream.Condition
 ---@field emit luastream.Emit? the graph's own, which outlasts those of retries
 local Deduper = {}
 Deduper.__index = Deduper
@@ -51,8 +49,7 @@ function Deduper:resolve(claim, delivered)
     for _, twin in ipairs(claim.twins) do
       self:admit(twin, { [0] = claim.key }, self.emit)
     end
-    self.open = self.open - #claim.twins
-    self.changed:notify()
+    self.verdicts:add(-#claim.twins)
   end)
 end
 
@@ -60,15 +57,12 @@ end
 ---@param emit luastream.Emit
 function Deduper:send(piece, emit)
   if piece.claims[1] then
-    batches.watch(piece.batch, C.LS_UNTIL_DELIVERED, function(delivered)
+    self.verdicts:watch(piece.batch, function(delivered)
       for _, claim in ipairs(piece.claims) do
         self:resolve(claim, delivered)
         if self.by_serial[claim.serial] == claim then self.by_serial[claim.serial] = nil end
       end
-      self.open = self.open - 1
-      self.changed:notify()
     end)
-    self.open = self.open + 1
   end
   batches.pass_on(emit, piece.batch)
 end
@@ -80,7 +74,7 @@ function Deduper:claim(piece, name, record)
   local claim = { key = name, serial = record.serial, piece = piece }
   self.by_key[name], piece.claims[#piece.claims + 1] = claim, claim
   if not self.stage.guarded then return end
-  claim.family, claim.sibling = origins.family(record), self.by_serial[record.serial]
+  claim.tag, claim.sibling = origins.tag(record), self.by_serial[record.serial]
   self.by_serial[record.serial] = claim
 end
 
@@ -92,7 +86,8 @@ end
 function Deduper:park(claim, batch, record)
   local twin = C.ls_batch_derive_unwatched(batch)
   C.ls_batch_add(twin, record)
-  claim.twins, self.open = claim.twins or {}, self.open + 1
+  self.verdicts:add(1)
+  claim.twins = claim.twins or {}
   claim.twins[#claim.twins + 1] = twin
 end
 
@@ -120,7 +115,7 @@ end
 ---@return luastream.Deduper?
 function Deduper:rival(keys, count)
   for peer in pairs(self.peers) do
-    for i = 0, peer ~= self and peer.open > 0 and count - 1 or -1 do
+    for i = 0, peer ~= self and peer.verdicts.open > 0 and count - 1 or -1 do
       if peer.by_key[keys[i]] then return peer end
     end
   end
@@ -133,7 +128,7 @@ end
 function Deduper:admit(batch, keys, emit)
   local view = self.store:view(keys, batch.count)
   for rival in function() return self:rival(keys, batch.count) end do
-    rival.changed:wait()
+    rival.verdicts.changed:wait()
   end
   if self.stage.closed and batch.failures == 0 then
     view:close()
@@ -145,7 +140,9 @@ function Deduper:admit(batch, keys, emit)
     local name = record.failure == nil and keys[i]
     local claim = name and self.by_key[name]
     -- With no handler the first is delivered or read again, and twins of one message share its fate.
-    local must_wait = claim and self.stage.guarded and claim.family ~= origins.family(record)
+    local must_wait = claim
+      and self.stage.guarded
+      and (claim.serial ~= record.serial or claim.tag ~= origins.tag(record))
     -- The first goes ahead, so that if it fails at once its twin follows it in order.
     if claim and must_wait and claim.piece == piece then
       self:send(piece, emit)
@@ -154,7 +151,7 @@ function Deduper:admit(batch, keys, emit)
     if not name then
       C.ls_batch_add(piece.batch, record)
     elseif claim and claim.withdrawn and record.envelope.attempt > 1 then
-      claim.withdrawn, claim.family = false, origins.family(record)
+      claim.withdrawn, claim.tag = false, origins.tag(record)
       C.ls_batch_add(piece.batch, record)
     elseif claim and must_wait then
       self:park(claim, batch, record)
@@ -178,12 +175,11 @@ function Deduper:each_claim(serial, visit)
   end
 end
 
---- The end waits for every verdict, since a twin may yet have to follow. Those may need a flush.
+--- The end waits for every verdict, since a twin may yet have to follow.
 ---@param marker luastream.Batch
 function Deduper:pass_marker(marker)
-  while marker.mark == C.LS_END and self.stage.guarded and self.open > 0 do
-    self.emit(batches.marker(C.LS_FLUSH, marker.lane))
-    if self.open > 0 then self.changed:wait(FLUSH_SECONDS) end
+  if marker.mark == C.LS_END and self.stage.guarded then
+    self.verdicts:await(self.emit, marker.lane)
   end
   self.emit(marker)
 end
@@ -220,8 +216,7 @@ return {
       store = stage.node.args.cache.store,
       by_key = {},
       by_serial = {},
-      open = 0,
-      changed = scheduler.condition(),
+      verdicts = Verdicts.new(),
     }, Deduper)
     local kept = job:kept(stage.node)
     kept.dedupers = kept.dedupers or setmetatable({}, { __mode = "k" })

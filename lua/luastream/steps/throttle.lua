@@ -1,4 +1,5 @@
 local C = require("luastream.core").C
+local Rates = require "luastream.engine.rates"
 local batches = require "luastream.engine.batches"
 local common = require "luastream.steps.common"
 local fused_stage = require "luastream.engine.fused_stage"
@@ -10,8 +11,6 @@ local script = require "luastream.script"
 
 local context = require("luastream.core").context
 
---- Timers wake a little late. Catching up by this much keeps the rate without allowing bursts.
-local SLACK_SECONDS = 0.005
 local LONGEST_NAP = 0.05
 --- Messages without a key share one rate.
 local NO_KEY = true
@@ -21,53 +20,14 @@ local positive = schema.type("a number above 0", function(value)
   return number and number > 0 and number or nil
 end)
 
---- When each key may next pass. A key is forgotten some time after that.
----@class luastream.Rates
----@field interval number
----@field due table<any, number>
----@field count integer
----@field sweep_at integer
-local Rates = {}
-Rates.__index = Rates
-
 --- Versions of a script share them.
 ---@param job luastream.Job
 ---@param node luastream.Node
 ---@return luastream.Rates
 local function rates_of(job, node)
   local kept, interval = job:kept(node), 1 / node.args.per_second
-  if not kept.rates or kept.rates.interval ~= interval then
-    kept.rates = setmetatable({ interval = interval, due = {}, count = 0, sweep_at = 1024 }, Rates)
-  end
+  if not kept.rates or kept.rates.interval ~= interval then kept.rates = Rates.new(interval) end
   return kept.rates
-end
-
---- Takes the key's next turn, and returns when that is.
----@param name any
----@param now number
----@return number
-function Rates:reserve(name, now)
-  local due = self.due[name]
-  local turn = due and math.max(due, now - SLACK_SECONDS) or now
-  self.due[name], self.count = turn + self.interval, self.count + (due and 0 or 1)
-  if self.count < self.sweep_at then return turn end
-  for other, other_due in pairs(self.due) do
-    if other_due < now - SLACK_SECONDS then
-      self.due[other], self.count = nil, self.count - 1
-    end
-  end
-  self.sweep_at = self.count * 2 + 1024
-  return turn
-end
-
---- How long the key must wait; if not at all, it has taken its turn.
----@param name any
----@return number seconds
-function Rates:delay(name)
-  local now, due = C.ls_clock(), self.due[name]
-  if due and due > now then return due - now end
-  self:reserve(name, now)
-  return 0
 end
 
 --- Lets other keys pass one that waits.
