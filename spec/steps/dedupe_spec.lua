@@ -37,6 +37,14 @@ describe("dedupe", function()
     assert.same({ "other", "no key", "second" }, lines)
   end)
 
+  it("has a twin wait whose first a batch step has copied", function()
+    local lines = box:lines [[local n = 0
+      ls.from(function() n = n + 1 ls.sleep(0.01) return n <= 12 and n or nil end)
+        :dedupe(ls.cache "memory:", function() return "same" end):batch { count = 99 }
+        :map(function() error "no" end):catch(function(_, doc) print(doc) return ls.drop end):to "-"]]
+    assert.same({ {}, 12 }, { lines, #box.split(box:read "../err") })
+  end)
+
   it("does not take a retried message for its own twin", function()
     local lines = box:lines(
       TWINS

@@ -108,6 +108,12 @@ function Fold:limit_memory()
   self.kept.heap_floor = collectgarbage "count"
 end
 
+--- As `Checkpoints:hold`.
+function Fold:hold(...)
+  self.checkpoints:hold(...)
+  self:limit_memory()
+end
+
 --- Takes over a batch.
 ---@param batch luastream.Batch
 ---@param failures_to? luastream.Emit
@@ -121,12 +127,11 @@ function Fold:take(batch, failures_to)
     local problem
     fused_stage.folding(self.job, self.stage, batch, self.folder, function(out, run)
       if problem then return C.ls_batch_abandon(out, out.count) end
-      problem = select(2, pcall(Checkpoints.hold, self.checkpoints, out, run, failures_to))
+      problem = select(2, pcall(self.hold, self, out, run, failures_to))
       self.stage.closed = self.stage.closed or problem ~= nil
     end)
     if self.folder.after_batch then self.folder:after_batch() end
     if problem then error(problem, 0) end
-    self:limit_memory()
   end)
   if not is_taken then self.job:discard(self.stage, batch) end
   self.changed:notify()

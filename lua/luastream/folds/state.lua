@@ -6,6 +6,7 @@
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local heap = require "luastream.heap"
+local scheduler = require "luastream.engine.scheduler"
 local settings = require "luastream.settings"
 
 local C = core.C
@@ -13,6 +14,8 @@ local C = core.C
 local LARGE_BYTES = 1024
 --- SQLite takes no larger value.
 local MOST_FROZEN = 9e8
+--- After about so many bytes of new entries a step's loop is made to pause, so that the state can spill.
+local GROWTH_BYTES, ENTRY_BYTES = 2 ^ 22, 200
 local PAGE_ENTRIES, PAGE_BYTES = 2048, 2 ^ 20
 
 --- Text, or false for no key.
@@ -45,6 +48,7 @@ local PAGE_ENTRIES, PAGE_BYTES = 2048, 2 ^ 20
 ---@field has_more boolean the store may have keys that are not in `values`; until then it has none
 ---@field private touched { key: luastream.StateKey, value: any, frozen: string?, note: any }[] by this message
 ---@field touched_count integer
+---@field private grown number since the last such pause
 local State = {}
 State.__index = State
 
@@ -60,6 +64,7 @@ function State.new(store, space, is_durable)
     touched = {},
     touched_count = 0,
     owed = 0,
+    grown = 0,
   }, State)
   self:empty()
   self.has_more = is_durable
@@ -148,6 +153,9 @@ end
 ---@param batch luastream.Batch
 function State:accept_one(slot, batch)
   local key = slot.key
+  if self.values[key] == nil then
+    self.grown = self.grown + ENTRY_BYTES + #(key or "") + #(slot.frozen or "")
+  end
   self.values[key] = slot.value
   if self.ttl or self.expiries[key] then self.expiries[key] = self.ttl and self.now + self.ttl end
   if not self.undoes then return end
@@ -161,7 +169,7 @@ function State:accept_one(slot, batch)
   log[#log + 1] = { batch = batch, position = batch.count - 1, note = slot.note }
 end
 
---- Has what was offered count.
+--- Has what was offered count. It may let other tasks run.
 ---@param batch luastream.Batch its last record is the message, and it lasts until the next `verify`
 function State:accept(batch)
   self:accept_one(self.touched[1], batch)
@@ -171,6 +179,9 @@ function State:accept(batch)
     end
   end
   self.touched_count = 0
+  if self.grown < GROWTH_BYTES then return end
+  self.grown = 0
+  scheduler.make_way()
 end
 
 --- The value as of the last freeze and so many calls after it.

@@ -13,6 +13,7 @@ local script = require "luastream.script"
 ---@field args table its checked arguments and options, by name
 ---@field inputs luastream.Node[]
 ---@field outputs luastream.Node[]
+---@field depth integer the most nodes on a way from a source to it
 ---@field source luastream.Endpoint?
 ---@field sink luastream.Endpoint?
 ---@field follows_batch boolean?
@@ -62,6 +63,9 @@ local plan = {
 
 --- Ids start again before a lane that is made of one would overflow.
 local LAST_ID = 2 ^ 20
+
+--- Stages call each other, and a task's stack is small.
+local MOST_IN_A_ROW = 1000
 
 local first_id, titles = 1, {}
 ---@type table<integer, luastream.Node>
@@ -126,6 +130,7 @@ function plan.add(step, args, inputs)
     args = args,
     inputs = inputs,
     outputs = {},
+    depth = 1,
   }
   for _, input in ipairs(inputs) do
     if input.ending and not step.handler then
@@ -133,8 +138,11 @@ function plan.add(step, args, inputs)
     elseif input.ending and input.outputs[1] then
       script.fail("%s: a stream cannot fan out after :%s", step.name, input.ending.step.name)
     end
-    node.ending = input.ending
+    node.ending, node.depth = input.ending, math.max(node.depth, input.depth + 1)
     node.follows_batch = node.follows_batch or input.follows_batch or input.step.name == "batch"
+  end
+  if node.depth > MOST_IN_A_ROW then
+    script.fail("a pipeline can have at most %d steps in a row", MOST_IN_A_ROW)
   end
   node.ending = step.ends and node or node.ending
   if step.declare then step.declare(node) end
