@@ -208,6 +208,14 @@ describe("delivery from Kafka #integration", function()
     end
   end)
 
+  it("delivers no part of a list whose write to a cache has failed", function()
+    servers.crash "redis"
+    local delivered = box:lines [[local cache = ls.cache(ls.env "REDIS_URL", { retries = 0 })
+      ls.from({ { n = 1 }, { n = 2 }, { n = 3 } }):batch({ count = 3 })
+        :flat_map(function(list) cache:set("k", 1) return list end):dead_letter("dead"):to("-")]]
+    assert.same({ {}, 3 }, { delivered, #box:documents "dead" })
+  end)
+
   it("commits nothing that take has left of one source, while a branch reads another", function()
     local a = kafka.topic():send { "1", "2", "3", "4", "5", "6" }
     local script =
