@@ -100,7 +100,7 @@ function Stage:finish(turn)
   local out = turn.out
   turn.done = true
   if out then
-    turn.bytes = tonumber(C.ls_batch_length(out))
+    turn.bytes = tonumber(C.ls_batch_length(out)) --[[@as number]]
     self.last_started = math.max(self.last_started, turn.at)
     self.crew.backlog = self.crew.backlog + turn.bytes
     if out.failures > 0 and not self.stage.guarded then

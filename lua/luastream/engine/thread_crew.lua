@@ -38,7 +38,7 @@ function ThreadCrew:may_start()
   return self.lent < self.size + self.ahead and self.ready[1].at == self.last_at + 1
 end
 
----@private
+---@package
 ---@param cursor luastream.Cursor
 function ThreadCrew:take_back(cursor)
   local call = self.calls[cursor]
