@@ -220,6 +220,13 @@ describe("reduce", function()
       assert.same({ '{"n":1}', '{"n":0}', '{"n":1}' }, box:lines(SCRIPT:format(body)))
     end)
 
+    it("gives each a copy, also if only later calls return it", function()
+      local body = "if not acc then return { n = 5 } end if acc.n == 5 then return zero end"
+        .. " acc.n = acc.n + 1 return acc"
+      local script = SCRIPT:format(body):gsub('"c", "c"', '"c", "c", "c"')
+      assert.same({ '{"n":0}', '{"n":0}', '{"n":1}' }, box:lines(script))
+    end)
+
     it("fails, rather than give wrong totals, if the call changes it", function()
       for _, body in ipairs {
         "acc = acc or zero acc.n = acc.n + 1 return acc",

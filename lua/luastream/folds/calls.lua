@@ -23,6 +23,7 @@ local calls = {
 ---@param args table
 ---@return table[]
 function calls.operations(args)
+  initial.watch(args.fn)
   return {
     { role = "fetch", fn = args.key and key.getter(args.key) or function() end, after = key.text },
     { role = "fold", fn = args.fn },

@@ -1,5 +1,6 @@
 --- Keeps the keys of a fold from sharing a table that the script holds, such as a constant that each
 --- accumulator starts from.
+local bytecode = require "luastream.fusion.bytecode"
 local codec = require "luastream.json.codec"
 local settings = require "luastream.settings"
 
@@ -12,6 +13,18 @@ local initial = {}
 
 ---@type table<table, string> the tables that first calls have returned, frozen as they were then
 local returned = setmetatable({}, { __mode = "k" })
+
+---@type table<table, true> the tables that folds' functions could come to when they were declared
+local held = setmetatable({}, { __mode = "k" })
+
+--- Notes the tables of the script's that a function could return.
+---@param fn function
+function initial.watch(fn)
+  bytecode.reaches(fn, function(value)
+    if type(value) == "table" then held[value] = true end
+    return false
+  end)
+end
 
 --- A copy that shares no table with `value`, which need not be JSON yet.
 ---@param value any
@@ -52,7 +65,7 @@ end
 ---@param is_first boolean the call was given nil
 ---@return table
 function initial.own(result, is_first)
-  local may_be_shared = is_first and note(result) or returned[result]
+  local may_be_shared = is_first and note(result) or returned[result] or held[result]
   return may_be_shared and initial.copy(result) or result
 end
 

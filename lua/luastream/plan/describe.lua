@@ -8,6 +8,7 @@ local function describe_uses(tree)
   local read, written = paths.list(tree)
   local words = "reads "
     .. (read[1] and table.concat(read, ", ") or tree.scanned and "every field" or "no fields")
+  if tree.moved then words = words .. ", and copies the doc as it is" end
   return written[1] and ("%s; writes %s"):format(words, table.concat(written, ", ")) or words
 end
 
@@ -42,10 +43,10 @@ end
 return function(nodes, stages)
   local uses, pinned, lines, before = {}, {}, {}, nodes[1].id - 1
   for _, stage in ipairs(stages) do
-    for _, operation in ipairs(stage.operations or {}) do
+    for i, operation in ipairs(stage.operations or {}) do
       local node = operation.node
       uses[node], pinned[node] =
-        paths.merge(uses[node] or paths.root(), operation.uses),
+        paths.merge(uses[node] or paths.root(), operation.uses, i == #stage.operations),
         stage.stateful and not stage.concurrency
     end
   end
