@@ -77,7 +77,7 @@ function calls.replay(folder, value, log, count)
   return value
 end
 
---- A message as a state keeps it. In an older store it is just the `record`.
+--- A message as a state keeps it.
 ---@class luastream.Packed
 ---@field record string with its key, headers and time
 ---@field meta string?
@@ -125,13 +125,13 @@ end
 
 ---@param args table
 ---@param acc any
----@param packed (luastream.Packed|string)[]
+---@param packed luastream.Packed[]
 ---@return any
 function calls.fold_packed(args, acc, packed)
   local read = new_reader()
   local memory = ffi.gc(C.ls_batch_new(nil, 0), C.ls_batch_settle) --[[@as luastream.Batch]]
   for _, each in ipairs(packed) do
-    local record = unpack_into(memory, type(each) == "table" and each or { record = each })
+    local record = unpack_into(memory, each)
     acc = calls.fold(args, acc, read(record))
   end
   C.ls_batch_settle(ffi.gc(memory, nil))
