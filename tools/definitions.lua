@@ -1,6 +1,7 @@
 -- Writes the part of the LuaLS definitions that the schemas give: streams and option tables. The build
 -- runs it, and definitions/ has the rest.
 -- usage: luastream definitions.lua OUTPUT
+local connectors = require "luastream.connectors"
 local ls = require "luastream"
 local steps = require "luastream.steps"
 
@@ -100,14 +101,13 @@ local function add_options(class, owners)
   return class
 end
 
---- One list of options from each built-in connector of a side, by its name.
+--- One list of options from each connector of a side, by its title.
 ---@param side "source"|"sink"
 ---@param list string
 local function connector_options(side, list)
   local owners = {}
-  for module in pairs(package.preload) do
-    local name = module:match("^luastream%.connectors%.([%w_]+)_" .. side .. "$")
-    if name then owners[name] = require(module)[list] end
+  for _, connector in ipairs(connectors.all(side)) do
+    owners[connector.title] = connector.module[list]
   end
   return owners
 end

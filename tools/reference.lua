@@ -1,5 +1,6 @@
 -- Prints docs/reference.md, from the same schemas that check scripts.
 -- usage: tools/run tools/reference.lua > docs/reference.md
+local connectors = require "luastream.connectors"
 local ls = require "luastream"
 local steps = require "luastream.steps"
 
@@ -44,6 +45,18 @@ local function add_steps(names)
   end
 end
 
+--- `list` names some options of each connector.
+local function add_connectors(side, list)
+  for _, connector in ipairs(connectors.all(side)) do
+    add_table(connector.title .. " option", connector.module[list])
+  end
+end
+
+local forms = {}
+for i, connector in ipairs(connectors.all "source") do
+  forms[i] = connector.form
+end
+
 add [[
 # Reference
 
@@ -55,28 +68,17 @@ size is bytes or text (`"64MiB"`, `"1GB"`). A key is a dotted path (`"user.id"`,
 ## Sources
 
 ### `ls.from(address, options)`
-
-The address is `"-"` for stdin, a path, a glob, `kafka://HOST:PORT/TOPIC`, `s3://BUCKET/PREFIX`, `stream:NAME`,
-another node's stream, a Lua list, or a function that is called until it returns nil. Lists and functions take no options. `ls.read` takes the same
-arguments.]]
-add_table("File option", require("luastream.connectors.file_source").options)
-add_table("Kafka option", require("luastream.connectors.kafka_source").options)
-add_table("Stream option", require("luastream.connectors.stream_source").options)
-add_table("Option for a node", require("luastream.connectors.http_source").options)
-add_table("S3 option", require("luastream.connectors.s3_source").options)
+]]
+add("The address is %s.", table.concat(forms, ", "))
+add "Lists and functions take no options. `ls.read` takes the same arguments."
+add_connectors("source", "options")
 add("\n### `ls.merge(stream, ...)`\n\n%s", require("luastream.steps.merge").doc)
 add "\n## Steps"
 add_steps(steps.transforms)
-add_table("File option", require("luastream.connectors.file_sink").options)
-add_table("Kafka option", require("luastream.connectors.kafka_sink").options)
-add_table("Stream option", require("luastream.connectors.stream_sink").options)
-add_table("S3 option", require("luastream.connectors.s3_sink").options)
-add_table("HTTP option", require("luastream.connectors.http_sink").options)
+add_connectors("sink", "options")
 add "\n## Handlers"
 add_steps(steps.handlers)
-add_table("Kafka option", require("luastream.connectors.kafka_sink").letter_options)
-add_table("Stream option", require("luastream.connectors.stream_sink").letter_options)
-add_table("S3 option", require("luastream.connectors.s3_sink").letter_options)
+add_connectors("sink", "letter_options")
 add "\n## Settings\n\n### `ls.configure(options)`"
 add_table("Option", require("luastream.settings").fields)
 add "\n### `ls.cache(address, options)`"

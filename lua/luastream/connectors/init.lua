@@ -3,6 +3,7 @@ local C = require("luastream.core").C
 local address_of = require "luastream.connectors.address"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
+local set = require "luastream.set"
 
 --- A source or sink as a script declared it.
 ---@class luastream.Endpoint
@@ -45,13 +46,52 @@ local script = require "luastream.script"
 ---@field catch_up fun()? asks for LS_CAUGHT_UP
 ---@field health luastream.Health? it has a server, and sends LS_CLOSED after its end
 
---- By scheme, how the names of its modules begin.
-local SCHEMES = {
-  source = { kafka = "kafka", s3 = "s3", stream = "stream", http = "http", https = "http" },
-  sink = { kafka = "kafka", s3 = "s3", stream = "stream", http = "http", https = "http" },
+--- Every connector. Its modules are `NAME_source` and `NAME_sink` in this folder, unless it has `only`
+--- one side. The reference shows its `title`, and the `form` of a source's address.
+local KINDS = {
+  { name = "file", title = "File", form = '`"-"` for stdin, a path, a glob' },
+  { name = "kafka", title = "Kafka", schemes = set "kafka", form = "`kafka://HOST:PORT/TOPIC`" },
+  { name = "stream", title = "Stream", schemes = set "stream", form = "`stream:NAME`" },
+  { name = "s3", title = "S3", schemes = set "s3", form = "`s3://BUCKET/PREFIX`" },
+  { name = "http", title = "HTTP", schemes = set "http https", form = "another node's stream" },
+  {
+    name = "lua",
+    title = "Lua",
+    only = "source",
+    form = "a Lua list, or a function that is called until it returns nil",
+  },
 }
 
 local connectors = {}
+
+---@param name string
+---@param side "source"|"sink"
+---@return table
+local function load(name, side) return require(("luastream.connectors.%s_%s"):format(name, side)) end
+
+--- Loads all the connectors of a side, to describe them.
+---@param side "source"|"sink"
+---@return { title: string, form: string, module: table }[]
+function connectors.all(side)
+  local all = {}
+  for _, kind in ipairs(KINDS) do
+    if (kind.only or side) == side then
+      all[#all + 1] = { title = kind.title, form = kind.form, module = load(kind.name, side) }
+    end
+  end
+  return all
+end
+
+---@param owner string
+---@param scheme string
+---@param side "source"|"sink"
+---@return string
+local function name_for(owner, scheme, side)
+  for _, kind in ipairs(KINDS) do
+    if kind.schemes and kind.schemes[scheme] and (kind.only or side) == side then return kind.name end
+  end
+  return script.fail('%s: there is no %s for "%s:" addresses', owner, side, scheme)
+end
 
 --- The module for one side of an address, the address as that takes it, and its checked options.
 ---@param owner string
@@ -66,14 +106,10 @@ local function choose(owner, side, address, given, fields)
   if kind ~= "string" and not is_lua then
     local expected = side == "source" and "text, a list or a function" or "text"
     script.fail("%s: the address must be %s, not %s", owner, expected, kind)
-  elseif scheme and not SCHEMES[side][scheme] then
-    script.fail('%s: there is no %s for "%s:" addresses', owner, side, scheme)
   elseif address == "" or (not is_lua and address:find "%z") then
     script.fail("%s: the address is no path", owner)
   end
-  local connector = require(
-    ("luastream.connectors.%s_%s"):format(SCHEMES[side][scheme] or is_lua and "lua" or "file", side)
-  )
+  local connector = load(scheme and name_for(owner, scheme, side) or is_lua and "lua" or "file", side)
   local known = fields and fields(connector) or connector.options
   if not scheme or connector.takes_urls then
     return connector, address, schema.options(owner, known, given)
