@@ -1,4 +1,6 @@
 --- The settings that AWS's tools share: the environment, and the profiles of its two files.
+local files = require "luastream.connectors.files"
+
 local profiles = {}
 
 --- A variable without white space around it. An empty one is not set.
@@ -11,11 +13,8 @@ function profiles.env(name) return (os.getenv(name) or ""):match "^%s*(.*%S)" en
 ---@return string? text
 ---@return string? problem
 function profiles.read_file(path)
-  local file, problem = io.open(path, "rb")
-  if not file then return nil, problem end
-  local text = file:read "*a"
-  file:close()
-  return text and text:match "^%s*(.*%S)", path .. " is empty"
+  local text, problem = files.read(path)
+  return text and text:match "^%s*(.*%S)", problem or path .. " is empty"
 end
 
 --- Adds a file's settings to `found`. Those that are nested under another are left out.

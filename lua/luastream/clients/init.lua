@@ -5,7 +5,7 @@ local clients = {
   on_hopeless = function() end,
 }
 
----@alias luastream.Client { rest: function, cancel: function, await_all: function }
+---@alias luastream.Client { rest: function, await_all: function }
 
 ---@type luastream.Client[]
 local connections = {}

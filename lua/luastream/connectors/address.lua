@@ -72,7 +72,7 @@ local function parse_query(owner, query)
   return values
 end
 
---- Whether text may name a stream, or a cache in the store.
+--- Whether text may name a topic, a stream, or a cache in the store.
 ---@param name string
 ---@return boolean
 function address.is_name(name) return #name <= 249 and name:find "^[%w._-]+$" ~= nil end
@@ -125,14 +125,14 @@ function address.parse(owner, text)
   return parsed
 end
 
----@param holder table
----@param name string
-local function copy_in(holder, name)
+--- Empty for what is no table.
+---@param value any
+---@return table
+local function copy_of(value)
   local copy = {}
-  for key, value in pairs(type(holder[name]) == "table" and holder[name] or {}) do
-    copy[key] = value
+  for name, field in pairs(type(value) == "table" and value or {}) do
+    copy[name] = field
   end
-  holder[name] = copy
   return copy
 end
 
@@ -145,10 +145,11 @@ end
 ---@return table
 function address.options(owner, parsed, fields, given)
   if given ~= nil and type(given) ~= "table" then return schema.options(owner, fields, given) end
-  local merged = copy_in({ given = given }, "given")
+  local merged = copy_of(given)
   for name, value in pairs(parsed.query) do
     local outer, inner = name:match "^(.-)%.(.*)$"
-    local holder = outer and copy_in(merged, outer) or merged
+    if outer then merged[outer] = copy_of(merged[outer]) end
+    local holder = outer and merged[outer] or merged
     holder[inner or name] = value
   end
   return schema.options(owner, fields, merged)

@@ -69,7 +69,7 @@ end
 ---@param where string?
 local function adopt_header(destination, where)
   local options, path = destination.options, destination.path
-  local names, separator = require("luastream.library.read").csv_header(path)
+  local names, separator = require("luastream.connectors.file_source").csv_header(path)
   if not names[1] then script.fail_at(where, "cannot append to %s: it has no CSV header", path) end
   if options.columns and table.concat(options.columns, "\n") ~= table.concat(names, "\n") then
     script.fail_at(where, "cannot append to %s: its header has other columns", path)

@@ -1,4 +1,5 @@
 --- Files, globs and standard input.
+local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local files = require "luastream.connectors.files"
 local formats = require "luastream.connectors.read_formats"
@@ -9,7 +10,7 @@ local tally = require "luastream.engine.tally"
 local C = core.C
 
 local file_source = {
-  options = schema.join(formats.options { "json", "csv", "text", "bytes", "dead_letter" }, {
+  options = schema.join(formats.options(), {
     schema.boolean(
       "until_end",
       { doc = "files always end; this lets one script take other addresses too" }
@@ -132,6 +133,25 @@ function file_source.start(endpoint, lane, port)
     stop = function() C.ls_source_stop(handle) end,
     free = function() C.ls_job_free_sources(job, port) end,
   }
+end
+
+--- The columns of a CSV file, and its separator.
+---@param path string
+---@return string[] names
+---@return string separator
+function file_source.csv_header(path)
+  local endpoint = file_source.declare("to", path, { format = "csv" })
+  endpoint.files = { path }
+  local reader, names = file_source.reader(endpoint, nil), {}
+  local batch = C.ls_reader_next(reader)
+  if batch ~= nil then C.ls_batch_settle(batch) end
+  while C.ls_reader_column(reader, #names) ~= nil do
+    local name = codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
+    names[#names + 1] = name:match "^'([-=+@].*)" or name -- as the CSV sink guards a name
+  end
+  local separator = string.char(C.ls_reader_separator(reader))
+  C.ls_reader_free(reader)
+  return names, separator
 end
 
 return file_source

@@ -60,7 +60,7 @@ local function headers_for(endpoint, record)
     then
       local value = type(header.value) == "string" and header.value or ""
       headers[name] = headers[name] or {}
-      table.insert(headers[name], (value:gsub("%c", client.escape)))
+      table.insert(headers[name], (value:gsub("%c", client.encode)))
     end
   end
   return headers

@@ -17,31 +17,31 @@ local tally = require "luastream.engine.tally"
 local C, job = core.C, core.context.job
 
 local MARKS, AFRESH = "node:marks", ". To start afresh, take another group"
+local NO_NODE = "it does not answer as luastream serve does"
 local PAST_ANY_END = 2 ^ 46
 local POLL_SECONDS, ANSWER_SECONDS = 20, 30
 
 local http_source = {
-  options = {
-    schema.name(
-      "group",
-      { doc = "the name of the position that this node remembers; without one, none is" }
-    ),
-    schema.choice(
-      "start",
-      { default = "earliest", values = { "earliest", "latest" }, doc = "without a position" }
-    ),
-    records.until_end,
-    schema.choice("format", {
-      default = "json",
-      values = { "json", "text", "bytes", "dead_letter" },
-      doc = "as for a stream",
-    }),
-    schema.name(
-      "token",
-      { doc = "the other node's; for one on loopback, `LUASTREAM_TOKEN` by default" }
-    ),
-    schema.name("ca_file", { doc = "the certificates to trust, instead of the system's" }),
-  },
+  options = schema.join(
+    {
+      schema.name(
+        "group",
+        { doc = "the name of the position that this node remembers; without one, none is" }
+      ),
+      schema.choice(
+        "start",
+        { default = "earliest", values = { "earliest", "latest" }, doc = "without a position" }
+      ),
+    },
+    records.source_options,
+    {
+      schema.name(
+        "token",
+        { doc = "the other node's; for one on loopback, `LUASTREAM_TOKEN` by default" }
+      ),
+      schema.name("ca_file", { doc = "the certificates to trust, instead of the system's" }),
+    }
+  ),
 }
 
 ---@param owner string
@@ -55,17 +55,9 @@ function http_source.declare(owner, address, options)
       owner
     )
   end
-  return {
-    connector = http_source,
-    address = address,
-    options = options,
-    label = address.label,
-    replayable = true,
-    remembers = options.group ~= nil,
-    has_places = true,
-    is_stream = true,
-    is_raw = options.format == "json",
-  }
+  local endpoint = records.source(http_source, address, options)
+  endpoint.is_stream = true
+  return endpoint
 end
 
 http_source.check = require("luastream.connectors.stream_source").check
@@ -181,7 +173,7 @@ function Follower:take(reply)
   local headers = client.headers(reply)
   local from, count = tonumber(headers["stream-from"]), tonumber(headers["stream-count"])
   local mark = (headers["stream-mark"] or ""):match "^[%x.]+$"
-  if not (from and count and mark) then return "it does not answer as luastream serve does" end
+  if not (from and count and mark) then return NO_NODE end
   local problem = mark ~= self.mark and self:remember(mark)
   if problem or self.has_ended then return problem or nil end
   self.has_worked, self.first_end = true, self.first_end or count
@@ -198,7 +190,7 @@ function Follower:take(reply)
     self.health:warn(lost)
   end
   self.next = from
-  if not self:deliver(reply.content) then return "it does not answer as luastream serve does" end
+  if not self:deliver(reply.content) then return NO_NODE end
   tally.set("behind " .. self.endpoint.label, count - self.next)
 end
 

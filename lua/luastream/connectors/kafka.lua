@@ -1,5 +1,6 @@
 --- What the Kafka source and sink share: addresses, librdkafka's properties, and its messages.
 local Health = require "luastream.connectors.health"
+local address_of = require "luastream.connectors.address"
 local core = require "luastream.core"
 local key = require "luastream.key"
 local schema = require "luastream.schema"
@@ -46,11 +47,7 @@ kafka.options = {
 ---@param name any
 ---@return boolean
 function kafka.is_topic(name)
-  return type(name) == "string"
-    and #name <= 249
-    and name:find "^[%w._-]+$" ~= nil
-    and name ~= "."
-    and name ~= ".."
+  return type(name) == "string" and address_of.is_name(name) and name ~= "." and name ~= ".."
 end
 
 kafka.TOPIC_RULE = "a topic's name is up to 249 letters, digits, dots, dashes and underscores"

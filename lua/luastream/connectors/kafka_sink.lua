@@ -101,21 +101,14 @@ function kafka_sink.declare(owner, address, options)
     )
   end
   properties["enable.gapless.guarantee"] = properties["enable.idempotence"]
-  local routing = { options.key and { role = "key", fn = key.getter(options.key) } }
+  local endpoint = records.sink(kafka_sink, address, options)
   if type(options.topic) == "function" then
-    routing[#routing + 1] = choosing_topic(options.topic, topics[1])
+    endpoint.routing = endpoint.routing or {}
+    table.insert(endpoint.routing, choosing_topic(options.topic, topics[1]))
   end
-  return {
-    connector = kafka_sink,
-    address = address,
-    options = options,
-    label = address.label,
-    topics = { type(options.topic) == "string" and options.topic or topics[1] },
-    properties = properties,
-    routing = routing[1] and routing,
-    takes_raw = options.format == nil or options.format == "json",
-    has_headers = true,
-  }
+  endpoint.topics = { type(options.topic) == "string" and options.topic or topics[1] }
+  endpoint.properties = properties
+  return endpoint
 end
 
 ---@param endpoint luastream.Endpoint

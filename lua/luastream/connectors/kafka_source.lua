@@ -16,7 +16,8 @@ local kafka_source = {
       "group",
       { doc = "the consumer group; without one every partition is read, and nothing is committed" }
     ),
-  }, records.options, kafka.options),
+    records.start,
+  }, records.source_options, kafka.options),
 }
 
 ---@param owner string
@@ -29,42 +30,34 @@ function kafka_source.declare(owner, address, options, creates_topic)
   if not topics[1] then
     script.fail("%s: the address needs a topic, as in kafka://localhost:9092/orders", owner)
   end
-  return {
-    connector = kafka_source,
-    address = address,
-    options = options,
-    label = address.label,
-    topics = topics,
-    replayable = true,
-    remembers = options.group ~= nil,
-    has_places = true,
-    is_raw = options.format == "json",
-    properties = kafka.properties(owner, address, options, {
-      -- Librdkafka wants a name even from a consumer that joins no group.
-      ["group.id"] = options.group or "luastream",
-      ["enable.auto.commit"] = options.group ~= nil,
-      ["enable.auto.offset.store"] = false,
-      ["enable.partition.eof"] = true,
-      ["auto.commit.interval.ms"] = 250,
-      ["auto.offset.reset"] = "earliest",
-      ["allow.auto.create.topics"] = creates_topic,
-      ["session.timeout.ms"] = math.min(
-        10000,
-        tonumber((options.rdkafka or {})["max.poll.interval.ms"]) or math.huge
-      ),
-      ["heartbeat.interval.ms"] = 1000,
-      -- After a broker's restart, librdkafka 2.0 may wait this long on a connection that it has dropped.
-      ["socket.timeout.ms"] = 10000,
-      ["fetch.max.bytes"] = math.max(
-        8 * 2 ^ 20,
-        tonumber((options.rdkafka or {})["message.max.bytes"]) or 0
-      ),
-      -- A busy partition whose queue is full waits this long behind a fetch for the idle ones.
-      ["fetch.wait.max.ms"] = 25,
-      ["fetch.error.backoff.ms"] = 100,
-      ["fetch.queue.backoff.ms"] = C.rd_kafka_version() >= 0x020200ff and 5 or nil,
-    }),
-  }
+  local endpoint = records.source(kafka_source, address, options)
+  endpoint.topics = topics
+  endpoint.properties = kafka.properties(owner, address, options, {
+    -- Librdkafka wants a name even from a consumer that joins no group.
+    ["group.id"] = options.group or "luastream",
+    ["enable.auto.commit"] = options.group ~= nil,
+    ["enable.auto.offset.store"] = false,
+    ["enable.partition.eof"] = true,
+    ["auto.commit.interval.ms"] = 250,
+    ["auto.offset.reset"] = "earliest",
+    ["allow.auto.create.topics"] = creates_topic,
+    ["session.timeout.ms"] = math.min(
+      10000,
+      tonumber((options.rdkafka or {})["max.poll.interval.ms"]) or math.huge
+    ),
+    ["heartbeat.interval.ms"] = 1000,
+    -- After a broker's restart, librdkafka 2.0 may wait this long on a connection that it has dropped.
+    ["socket.timeout.ms"] = 10000,
+    ["fetch.max.bytes"] = math.max(
+      8 * 2 ^ 20,
+      tonumber((options.rdkafka or {})["message.max.bytes"]) or 0
+    ),
+    -- A busy partition whose queue is full waits this long behind a fetch for the idle ones.
+    ["fetch.wait.max.ms"] = 25,
+    ["fetch.error.backoff.ms"] = 100,
+    ["fetch.queue.backoff.ms"] = C.rd_kafka_version() >= 0x020200ff and 5 or nil,
+  })
+  return endpoint
 end
 
 kafka_source.check = records.check

@@ -15,13 +15,16 @@ local FORMATS = {
 
 local read_formats = {}
 
----@param formats string[]
+---@param formats? string[] by default all
 ---@return luastream.Field[]
 function read_formats.options(formats)
   return {
     schema.choice(
       "format",
-      { values = formats, doc = "by default CSV for `.csv` and `.tsv`, else JSON" }
+      {
+        values = formats or { "json", "csv", "text", "bytes", "dead_letter" },
+        doc = "by default CSV for `.csv` and `.tsv`, else JSON",
+      }
     ),
     schema.boolean("split_arrays", {
       doc = "whether a top-level JSON array gives its elements; by default it does in `.json` files",

@@ -1,5 +1,6 @@
 --- What topics and embedded streams share, so that one can stand in for the other.
 local C = require("luastream.core").C
+local key = require "luastream.key"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 local settings = require "luastream.settings"
@@ -22,19 +23,18 @@ local start_type = schema.type(
   end
 )
 
-local until_end =
-  schema.boolean("until_end", { default = false, doc = "read what is there at the start, and end" })
-
 local records = {
-  until_end = until_end,
   --- By a source's `format`.
   KINDS = { json = C.LS_RAW, text = C.LS_TEXT, bytes = C.LS_TEXT, dead_letter = C.LS_JSON },
-  options = {
-    start_type(
-      "start",
-      { default = "earliest", doc = "where a partition begins if the group has no offset for it" }
+  start = start_type(
+    "start",
+    { default = "earliest", doc = "where a partition begins if the group has no offset for it" }
+  ),
+  source_options = {
+    schema.boolean(
+      "until_end",
+      { default = false, doc = "read what is there at the start, and end" }
     ),
-    until_end,
     schema.choice("format", {
       default = "json",
       values = { "json", "text", "bytes", "dead_letter" },
@@ -49,6 +49,39 @@ local records = {
     }),
   },
 }
+
+---@param connector table
+---@param address luastream.Address
+---@param options table
+---@return luastream.Endpoint
+function records.source(connector, address, options)
+  return {
+    connector = connector,
+    address = address,
+    options = options,
+    label = address.label,
+    replayable = true,
+    remembers = options.group ~= nil,
+    has_places = true,
+    is_raw = options.format == "json",
+  }
+end
+
+---@param connector table
+---@param address luastream.Address
+---@param options table
+---@return luastream.Endpoint
+function records.sink(connector, address, options)
+  return {
+    connector = connector,
+    address = address,
+    options = options,
+    label = address.label,
+    routing = options.key and { { role = "key", fn = key.getter(options.key) } },
+    takes_raw = options.format == nil or options.format == "json",
+    has_headers = true,
+  }
+end
 
 ---@param endpoint luastream.Endpoint a source
 function records.check(endpoint)

@@ -17,7 +17,7 @@ local CONCURRENCY = 8
 local BATCH_BYTES = 2 ^ 20
 
 local s3_source = {
-  options = schema.join(formats.options { "json", "csv", "text", "bytes", "dead_letter" }, {
+  options = schema.join(formats.options(), {
     s3.url(
       "sqs",
       { doc = "of the queue that announces objects; without one the prefix is listed" }

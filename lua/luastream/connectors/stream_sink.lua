@@ -3,7 +3,6 @@ local Store = require "luastream.store"
 local Writer = require "luastream.engine.writer"
 local core = require "luastream.core"
 local ffi = require "ffi"
-local key = require "luastream.key"
 local records = require "luastream.connectors.records"
 local schema = require "luastream.schema"
 local write_formats = require "luastream.connectors.write_formats"
@@ -36,17 +35,9 @@ local stream_sink = {
 ---@param options table
 ---@return luastream.Endpoint
 function stream_sink.declare(_, address, options)
-  return {
-    connector = stream_sink,
-    address = address,
-    options = options,
-    label = address.label,
-    topics = { address.path },
-    routing = options.key and { { role = "key", fn = key.getter(options.key) } },
-    takes_raw = options.format == nil or options.format == "json",
-    has_headers = true,
-    is_stream = true,
-  }
+  local endpoint = records.sink(stream_sink, address, options)
+  endpoint.topics, endpoint.is_stream = { address.path }, true
+  return endpoint
 end
 
 ---@param endpoint luastream.Endpoint

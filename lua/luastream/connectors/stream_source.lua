@@ -17,7 +17,8 @@ local stream_source = {
       "group",
       { doc = "the name of the position that it remembers; without one, none is" }
     ),
-  }, records.options),
+    records.start,
+  }, records.source_options),
 }
 
 ---@param _ string
@@ -25,18 +26,9 @@ local stream_source = {
 ---@param options table
 ---@return luastream.Endpoint
 function stream_source.declare(_, address, options)
-  return {
-    connector = stream_source,
-    address = address,
-    options = options,
-    label = address.label,
-    topics = { address.path },
-    replayable = true,
-    remembers = options.group ~= nil,
-    has_places = true,
-    is_stream = true,
-    is_raw = options.format == "json",
-  }
+  local endpoint = records.source(stream_source, address, options)
+  endpoint.topics, endpoint.is_stream = { address.path }, true
+  return endpoint
 end
 
 ---@param endpoint luastream.Endpoint

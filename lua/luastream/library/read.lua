@@ -167,23 +167,4 @@ function read.all(address, options)
   return list
 end
 
---- The columns of a CSV file, and its separator.
----@param path string
----@return string[] names
----@return string separator
-function read.csv_header(path)
-  local endpoint = file_source.declare("to", path, { format = "csv" })
-  endpoint.files = { path }
-  local reader, names = file_source.reader(endpoint, nil), {}
-  local batch = C.ls_reader_next(reader)
-  if batch ~= nil then C.ls_batch_settle(batch) end
-  while C.ls_reader_column(reader, #names) ~= nil do
-    local name = codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
-    names[#names + 1] = name:match "^'([-=+@].*)" or name -- as the CSV sink guards a name
-  end
-  local separator = string.char(C.ls_reader_separator(reader))
-  C.ls_reader_free(reader)
-  return names, separator
-end
-
 return read
