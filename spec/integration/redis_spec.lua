@@ -142,6 +142,41 @@ describe("Redis #integration", function()
     end)
   end)
 
+  describe("that leaves a command without a reply", function()
+    local CALLER = [[local redis = ls.redis(ls.env "REDIS_URL", { timeout = 0.3 })
+      ls.from({ %s }):map(function(words) return redis:call(unpack(words)) end, { concurrency = %d })
+        :catch(function(err) return err.message:match "reply was lost" or err.message end):to("-")]]
+
+    it("because it blocks past the timeout fails that message, and goes on", function()
+      assert.same(
+        { "reply was lost", "1" },
+        box:lines(CALLER:format('{ "BLPOP", "list", 0 }, { "INCR", "n" }', 1))
+      )
+      assert.equal(1, calls "blpop")
+    end)
+
+    it("gets it again only if it is a read", function()
+      local SLOW = [[local function now() local t = redis.call "TIME" return t[1] + t[2] / 1e6 end
+        local due = now() + 1 repeat until now() > due return redis.call("INCR", "n")]]
+      assert.same(
+        { "reply was lost", "1" },
+        box:lines(CALLER:format(('{ "EVAL", %q, 0 }, { "STRLEN", "n" }'):format(SLOW), 2))
+      )
+      assert.same({ "1\n", 1 }, { cli "get n", calls "eval" })
+    end)
+
+    it("by refusing it gets that again, but not those that it has carried out", function()
+      cli "rpush list a b"
+      cli "config set maxmemory 1"
+      local process =
+        box:start(CALLER:format('{ "INCR", "n" }, { "LPOP", "list" }, { "INCR", "n" }', 3))
+      local ok, problem = pcall(process.await_log, process, "waiting for")
+      cli "config set maxmemory 0"
+      assert(ok, problem)
+      assert.same({ 0, "1\na\n2\n", "1\n" }, { process:await(), process:output(), cli "llen list" })
+    end)
+  end)
+
   describe("that is down", function()
     local WRITER = [[local cache = ls.cache(ls.env "REDIS_URL", %s)
       ls.from({ 1, 2, 3 }):map(function(n) if n == 2 then cache:set("k", n) end return n end):dead_letter("dead"):to("-")]]

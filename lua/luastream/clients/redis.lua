@@ -1,5 +1,6 @@
 --- One connection to Redis. Every caller's commands share it, pipelined and in order. After an outage
---- those without a reply are sent again. It runs in a listener, so it works where tasks cannot.
+--- those without a reply are sent again, where that does no harm. It runs in a listener, so it works
+--- where tasks cannot.
 local Health = require "luastream.connectors.health"
 local address_of = require "luastream.connectors.address"
 local big_integer = require "luastream.json.big_integer"
@@ -28,6 +29,8 @@ local OUTAGES =
 ---@field answered integer
 ---@field tries integer
 ---@field is_write boolean? its replies are only confirmations
+---@field is_once boolean? it must not be carried out twice
+---@field is_out boolean? it has gone out on this connection, and was not refused
 ---@field is_repeated boolean? it may have been carried out before
 ---@field reply any
 ---@field problem string?
@@ -43,6 +46,13 @@ function Request:await()
   return self.problem
 end
 
+---@param problem string?
+function Request:finish(problem)
+  if not self.done then
+    self.done, self.problem = true, problem
+  end
+end
+
 ---@class luastream.RedisConnection
 ---@field label string
 ---@field changed luastream.Condition
@@ -55,6 +65,7 @@ end
 ---@field package pending luastream.RedisRequest[]
 ---@field package first integer the oldest of them
 ---@field package last integer
+---@field package refusal { problem: string, due: luastream.RedisRequest[] }? see `note_refusal`
 ---@field package failures integer in a row
 ---@field package health luastream.Health
 ---@field package handle any
@@ -177,7 +188,7 @@ end
 ---@param delay number
 function Connection:connect(delay)
   C.ls_redis_connect(self.handle, delay)
-  self.greeted = 0
+  self.greeted, self.refusal = 0, nil
   for _, command in ipairs(self.greeting) do
     C.ls_redis_send(self.handle, command, #command, 1)
   end
@@ -203,8 +214,7 @@ end
 ---@package
 ---@param problem string?
 function Connection:finish_oldest(problem)
-  local request = self.pending[self.first]
-  request.done, request.problem = true, problem
+  self.pending[self.first]:finish(problem)
   self.pending[self.first], self.first = nil, self.first + 1
 end
 
@@ -229,6 +239,29 @@ function Connection:cancel(reason)
   if self.first <= self.last then self:abandon(reason) end
 end
 
+local REPLY_LOST =
+  "%s: the reply was lost (%s), so the command may or may not have been carried out"
+
+--- Fails the requests that must not be sent again after a loss, and keeps the others in order.
+---@package
+---@param reason string
+---@param is_quiet boolean? it does not count as a try
+function Connection:sift(reason, is_quiet)
+  local kept = {}
+  for i = self.first, self.last do
+    local request = self.pending[i]
+    request.is_repeated, request.is_out = request.is_repeated or request.is_out, false
+    request.tries = request.tries + (is_quiet and 0 or 1)
+    if request.is_once and request.is_repeated then
+      request:finish(REPLY_LOST:format(self.label, reason))
+    elseif request.tries > (self.options.retries or math.huge) then
+      request:finish(("%s is down: %s"):format(self.label, reason))
+    end
+    if not request.done then kept[#kept + 1] = request end
+  end
+  self.pending, self.first, self.last = kept, 1, #kept
+end
+
 --- A connection that was merely closed, as idle ones are, is made again at once and quietly.
 ---@package
 ---@param reason string
@@ -236,19 +269,11 @@ end
 ---@param was_closed? boolean
 function Connection:lose(reason, is_denied, was_closed)
   if is_denied and not self.worked then return self.health:give_up(reason) end
-  local was_greeted = self.greeted == #self.greeting
-  local is_quiet, retries = was_closed and was_greeted and self.failures == 0, self.options.retries
+  local is_quiet = was_closed and self.greeted == #self.greeting and self.failures == 0
   self.failures = self.failures + 1
-  for i = self.first, self.last do
-    local request = self.pending[i]
-    request.is_repeated, request.tries =
-      request.is_repeated or was_greeted, request.tries + (is_quiet and 0 or 1)
-  end
+  self:sift(reason, is_quiet)
   if is_quiet then return self:connect(0) end
   self.health:down(reason)
-  while retries and self.first <= self.last and self.pending[self.first].tries > retries do
-    self:finish_oldest(("%s is down: %s"):format(self.label, reason))
-  end
   self:connect(self.options.retry_period or Health.back_off(self.failures))
 end
 
@@ -295,6 +320,7 @@ function Connection:take_greeting(problem)
     local request = self.pending[i]
     local commands = table.concat(request.commands, "", request.answered + 1)
     C.ls_redis_send(self.handle, commands, #commands, #request.commands - request.answered)
+    request.is_out = true
   end
   if self.first > self.last then self:recover() end
 end
@@ -305,13 +331,48 @@ function Connection:recover()
   self.health:up()
 end
 
+--- From a refusal on, all is sent again in order. But commands behind it may be carried out, so their
+--- replies are awaited first, and nothing more is sent. `due` has a request for each, last to first.
+---@package
+---@param problem string
+function Connection:note_refusal(problem)
+  local due = {}
+  for i = self.last, self.first, -1 do
+    local request = self.pending[i]
+    for _ = request.answered + 1, #request.commands do
+      due[#due + 1] = request
+    end
+  end
+  self.refusal = { problem = problem, due = due }
+end
+
+---@package
+---@param parts any
+---@param problem string?
+---@param is_refused boolean?
+function Connection:take_due_reply(parts, problem, is_refused)
+  local refusal = assert(self.refusal)
+  local request = table.remove(refusal.due)
+  if is_refused then
+    request.is_out = false
+  elseif request.is_once then
+    request.reply = read_value(parts, 0)
+    request:finish(problem and ("%s: %s"):format(self.label, problem))
+  end
+  if not refusal.due[1] then self:lose(refusal.problem) end
+end
+
 ---@package
 ---@param parts any
 function Connection:take_reply(parts)
   local problem = parts.type == C.LS_ABSENT and ffi.string(parts.data, parts.length) or nil
   if self.greeted < #self.greeting then return self:take_greeting(problem) end
+  local is_refused = problem and OUTAGES[problem:match "^%u*"]
+  if is_refused and not self.refusal then
+    self:note_refusal(problem --[[@as string]])
+  end
+  if self.refusal then return self:take_due_reply(parts, problem, is_refused) end
   local request = self.pending[self.first]
-  if problem and OUTAGES[problem:match "^%u*"] then return self:lose(problem) end
   if problem and (request.is_write or problem:find "^MOVED" or problem:find "^NOPERM") then
     return self.health:give_up(problem)
   end
@@ -366,25 +427,30 @@ function Connection:send(command, is_write)
   request.commands[#request.commands + 1] = command
   if self.hopeless then
     self:finish_oldest(self.hopeless)
-  elseif self.greeted == #self.greeting then
+  elseif self.greeted == #self.greeting and not self.refusal then
     C.ls_redis_send(self.handle, command, #command, 1)
+    request.is_out = true
   end
   return request
 end
 
 --- Waits for a command's reply, and raises if that is an error.
 ---@param words string[]
+---@param is_once? boolean if its reply is lost, that is an error too
 ---@return any reply
 ---@return boolean? is_repeated
-function Connection:call(words)
+function Connection:call(words, is_once)
   local request = self:send(Connection.encode(words))
+  request.is_once = is_once
   local problem = request:await()
   if problem then error(problem, 0) end
   return request.reply, request.is_repeated
 end
 
 function Connection:await_all()
-  if self.first <= self.last then self.pending[self.last]:await() end
+  while self.first <= self.last do
+    scheduler.await(self.changed)
+  end
 end
 
 return Connection

@@ -9,6 +9,13 @@ local set = require "luastream.set"
 local EXCLUSIVE =
   set "AUTH HELLO SELECT RESET QUIT MULTI WATCH MONITOR SYNC PSYNC SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE"
 
+--- These only read, and do not block, so they are sent again if their reply is lost.
+local READS = set [[
+  PING EXISTS TYPE TTL PTTL SCAN GET MGET GETRANGE GETBIT STRLEN BITCOUNT PFCOUNT
+  HGET HMGET HGETALL HEXISTS HKEYS HVALS HLEN HSCAN LINDEX LRANGE LLEN
+  SISMEMBER SMISMEMBER SMEMBERS SCARD SSCAN XRANGE XREVRANGE XLEN GEOPOS GEODIST GEOSEARCH JSON.GET
+  ZSCORE ZMSCORE ZRANK ZREVRANK ZRANGE ZREVRANGE ZRANGEBYSCORE ZREVRANGEBYSCORE ZCOUNT ZCARD ZSCAN]]
+
 ---@class luastream.Redis
 ---@field private connection luastream.RedisConnection
 local Redis = {}
@@ -50,7 +57,7 @@ function Redis:call(...)
       0
     )
   end
-  local reply = self.connection:call(words)
+  local reply = self.connection:call(words, not READS[name])
   if rawequal(reply, codec.null) then return nil end
   return reply
 end
