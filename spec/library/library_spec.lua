@@ -31,15 +31,28 @@ describe("the library", function()
       "01/02/2024",
       "2024-01-01T24:00:00Z",
       "2024-01-01T00:00:00X",
+      "2024-01-01" .. (" "):rep(1e6) .. "x",
     } do
       assert.error_matches(function() ls.time.parse(text) end, "is no time like")
     end
     assert.has_error(function() ls.time.parse("31.04.2024", "%d.%m.%Y") end)
   end)
 
+  it("takes no other zone's name for UTC", function()
+    assert.equal(3600, ls.time.parse("01:00 GMT", "%H:%M %Z"))
+    assert.equal(0, ls.time.parse("01:00 +0100 CET", "%H:%M %z %Z"))
+    assert.error_matches(function() ls.time.parse("01:00 EST", "%H:%M %Z") end, "is no time like")
+  end)
+
+  it("formats times whatever the machine's zone", function()
+    box:script 'ls.from({ ls.time.format(100000, "%s %%s %H") }):to("-")'
+    assert.equal("100000 %s 03\n", box:output "TZ=JST-9 luastream p.lua")
+  end)
+
   it("formats times that read back", function()
     assert.equal("1969-12-31T23:59:59.500Z", ls.time.format(-0.5))
     assert.equal("29.02.2024", ls.time.format(1709208000, "%d.%m.%Y"))
+    assert.error_matches(function() ls.time.format(0, ("%Y"):rep(300)) end, "too long")
     random.cases(2000, function()
       local seconds = math.random(-6e10, 25e10) + math.random(0, 3) / 4
       assert(ls.time.parse(ls.time.format(seconds)) == seconds)

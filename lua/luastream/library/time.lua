@@ -7,6 +7,9 @@ local time = {}
 local seconds_out, ROOM = ffi.new "double[1]", 1024
 local text_out = ffi.new("char[?]", ROOM)
 
+--- Longer text is no time, and would be slow to match.
+local LONGEST_TEXT = 256
+
 local DAYS_BEFORE_MONTH = { 0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365 }
 local FIRST_SECOND, LAST_SECOND = -62167219200, 253402300799 -- of the years 0 to 9999
 
@@ -60,6 +63,22 @@ local function parse_rfc3339(text)
   return days * 86400 + hour * 3600 + minute * 60 - offset + seconds
 end
 
+--- strptime passes over the name of a zone, so `%Z` alone may only stand for UTC.
+---@param text string
+---@param pattern string
+---@return number?
+local function parse_by(text, pattern)
+  if text:find("\0", 1, true) then return nil end
+  if not pattern:find("%Z", 1, true) or pattern:find("%z", 1, true) then
+    return C.ls_time_parse(text, pattern, seconds_out) and seconds_out[0] or nil
+  end
+  for _, name in ipairs { "UTC", "GMT", "Z" } do
+    if C.ls_time_parse(text, pattern:gsub("%%(.)", { Z = name }), seconds_out) then
+      return seconds_out[0]
+    end
+  end
+end
+
 --- Reads RFC 3339, or text in a strptime pattern. Raises if it is no such time.
 ---@param text string
 ---@param pattern? string
@@ -68,10 +87,7 @@ function time.parse(text, pattern)
   if type(text) ~= "string" then
     error(("ls.time.parse: expected text, not %s"):format(type(text)), 0)
   end
-  local seconds = not pattern and parse_rfc3339(text)
-  if pattern and not text:find("\0", 1, true) and C.ls_time_parse(text, pattern, seconds_out) then
-    seconds = seconds_out[0]
-  end
+  local seconds = #text <= LONGEST_TEXT and (pattern and parse_by or parse_rfc3339)(text, pattern)
   return seconds
     or error(
       ("ls.time.parse: %q is no time like %s"):format(
@@ -94,8 +110,12 @@ function time.format(seconds, pattern)
   local whole = math.floor(seconds)
   local micros = math.floor((seconds - whole) * 1e6 + 0.5)
   whole, micros = whole + math.floor(micros / 1e6), micros % 1e6
-  local text =
-    ffi.string(text_out, C.ls_time_format(whole, pattern or "%04Y-%m-%dT%H:%M:%S", text_out, ROOM))
+  if pattern and pattern:find("%s", 1, true) then -- strftime would take the time for a local one
+    pattern = pattern:gsub("%%(.)", { s = ("%d"):format(whole) })
+  end
+  local length = C.ls_time_format(whole, pattern or "%04Y-%m-%dT%H:%M:%S", text_out, ROOM)
+  if length == 0 and pattern ~= "" then error("ls.time.format: the text would be too long", 0) end
+  local text = ffi.string(text_out, length)
   if pattern then return text end
   if micros == 0 then return text .. "Z" end
   return micros % 1000 == 0 and ("%s.%03dZ"):format(text, micros / 1000)
