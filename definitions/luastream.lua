@@ -269,7 +269,7 @@ function ls.http.post(url, body, options) end
 ---@return luastream.Reply
 function ls.http.request(options) end
 
---- Percent-encodes text, to be one part of a URL.
+--- Percent-encodes text, to be one part of a URL's path. Raises on "", "." and "..".
 ---@param value string|number
 ---@return string
 function ls.http.escape(value) end

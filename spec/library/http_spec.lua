@@ -74,6 +74,14 @@ describe("ls.http", function()
     assert.equal(1, #server:requests())
   end)
 
+  it("escapes no text that would make a path name something else", function()
+    local escape = require("luastream").http.escape
+    for _, text in ipairs { "", ".", ".." } do
+      assert.error_matches(function() escape(text) end, "cannot be a part of a path")
+    end
+    assert.equal("...", escape "...")
+  end)
+
   it(
     "fails only the message of a call that goes wrong, naming the URL without its secrets",
     function()

@@ -112,7 +112,7 @@ end
 local function is_answer(asked, reply)
   local exchange, accepts = reply.exchange, asked.accepts or {}
   if not exchange then return false end
-  local is_unasked = exchange.is_too_large and exchange.head:find "^%S+ 2" ~= nil
+  local is_unasked = exchange.is_too_large and (http.verdict(exchange) or 300) < 300
   local has_streamed = asked.inlet and (exchange.streamed > 0 or is_unasked)
   return not reply.problem
     or accepts[reply.code]

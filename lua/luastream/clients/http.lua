@@ -67,13 +67,13 @@ end
 ---@return string
 function http.encode(text) return (text:gsub("[^%w._~-]", PERCENT)) end
 
---- Text as one part of a path or a query, whatever it holds.
+--- Text as one part of a path. Raises if the path would name something else instead.
 ---@param value any
 ---@return string
 function http.escape(value)
   local text = key.text(value)
     or error("ls.http.escape: expected text or a number, but it is nil or null", 0)
-  if text == "." or text == ".." then error(('"%s" cannot be a part of a path'):format(text), 0) end
+  if text:find "^%.?%.?$" then error(('"%s" cannot be a part of a path'):format(text), 0) end
   return http.encode(text)
 end
 
@@ -137,8 +137,8 @@ function http.label(url)
   local scheme, rest = url:match "^(.-://)(.*)"
   local authority = rest:match "^[^/?#]*"
   -- A password with a slash or a question mark in it looks like a port and more.
-  local is_misread = not authority:find "@" and authority:find ":.*%D" and not authority:find "%]"
-  rest = is_misread and rest:match ".*@(.*)" or rest:sub(#(authority:match ".*@" or "") + 1)
+  local is_misread = not authority:find "[@%]]" and authority:find "^[^:]*:%d*%D"
+  rest = is_misread and rest:match "^.*@(.*)" or rest:sub(#(authority:match "^.*@" or "") + 1)
   return scheme .. rest:match "^[^?#]*":sub(1, 200)
 end
 
@@ -204,7 +204,9 @@ local function take_reply(event)
   exchange.call, exchange.streamed, exchange.is_too_large = nil, reply.streamed, reply.is_too_large
   exchange.head = ffi.string(reply.headers.data, reply.headers.length)
   if reply.is_too_large then
-    exchange.problem = ("the reply is larger than %d bytes"):format(exchange.max_reply)
+    exchange.problem = exchange.head:find "\n\r?\n$"
+        and ("the reply is larger than %d bytes"):format(exchange.max_reply)
+      or "the reply's headers are too large"
   elseif reply.problem ~= nil then
     exchange.problem, exchange.is_untrusted = ffi.string(reply.problem), reply.is_untrusted
   else
@@ -249,11 +251,20 @@ end)
 ---@return table<string, string>
 function http.headers(exchange)
   local headers = {}
-  for field, value in exchange.head:gmatch "\n([^:\r\n]+):[ \t]*([^\r\n]-)[ \t]*%f[\r\n]" do
-    field = field:lower()
+  for field, value in exchange.head:gmatch "\n([^:\r\n]+):[ \t]*([^\r\n]*)" do
+    field, value = field:lower(), value:match "^.*[^ \t]" or ""
     headers[field] = headers[field] and headers[field] .. ", " .. value or value
   end
   return headers
+end
+
+--- The status that a reply began with, even if it was too large to take.
+---@param exchange luastream.Exchange
+---@return integer?
+function http.verdict(exchange)
+  return exchange.status
+    or exchange.is_too_large and tonumber(exchange.head:match "^%S+ (%d+)")
+    or nil
 end
 
 --- Such as "404 Not Found".
@@ -261,7 +272,7 @@ end
 ---@return string
 function http.status_line(exchange)
   local reason = exchange.head:match "^%S+ %d+ ([^\r\n]+)"
-  return exchange.status .. (reason and " " .. reason:sub(1, 64) or "")
+  return http.verdict(exchange) .. (reason and " " .. reason:sub(1, 64) or "")
 end
 
 --- What went wrong, in the same words each time: why there is no reply, or else its status.

@@ -133,14 +133,15 @@ end
 --- Sends until the server has answered for these messages. Returns nil if the job could not wait.
 ---@param entries luastream.Entry[]
 ---@return luastream.Exchange?
+---@return integer? status
 function HttpWriter:send_until_answered(entries)
   for failures_in_a_row = 1, math.huge do
     local exchange = client.perform(requests.of(self.endpoint, entries))
-    local status = exchange.status or 0
+    local status = client.verdict(exchange) or 0
     if (status >= 200 and status <= 299) or REFUSALS[status] then
       self.has_worked = true
       self.health:up()
-      return exchange
+      return exchange, status
     elseif exchange.is_untrusted and not self.has_worked then
       return self.health:give_up(exchange.problem)
     end
@@ -169,12 +170,15 @@ function HttpWriter:refuse(entry, exchange)
     self.endpoint.label,
     client.status_line(exchange)
   )
-  if exchange.content:find "%S" then
+  if (exchange.content or ""):find "%S" then
     reason = reason .. ": " .. exchange.content:sub(1, 200):gsub("%s+", " ")
   end
   local refused = C.ls_batch_derive(batch)
-  local draft =
-    failures.draft(C.LS_REFUSED, 0, exchange.status == 413 and reason .. " (too large)" or reason)
+  local draft = failures.draft(
+    C.LS_REFUSED,
+    0,
+    client.verdict(exchange) == 413 and reason .. " (too large)" or reason
+  )
   draft.late = true
   C.ls_batch_add_failure(refused, batch.records + entry.position, draft)
   local taker = self.takers[batch.lane]
@@ -211,18 +215,18 @@ end
 ---@param entries luastream.Entry[]
 function HttpWriter:deliver(entries)
   if self.has_stopped then return end
-  local exchange = self:send_until_answered(entries)
+  local exchange, status = self:send_until_answered(entries)
   if not exchange then return end
-  if REFUSALS[exchange.status] and entries[2] then
+  if REFUSALS[status] and entries[2] then
     local half = math.floor(#entries / 2)
     self:deliver(table.move(entries, 1, half, 1, {}))
     return self:deliver(table.move(entries, half + 1, #entries, 1, {}))
   end
-  if REFUSALS[exchange.status] then self:refuse(entries[1], exchange) end
+  if REFUSALS[status] then self:refuse(entries[1], exchange) end
   for _, entry in ipairs(entries) do
     entry.parcel.done = entry.position + 1
   end
-  if not REFUSALS[exchange.status] then tally.add(entries[1].parcel.counted_as, #entries) end
+  if not REFUSALS[status] then tally.add(entries[1].parcel.counted_as, #entries) end
 end
 
 -- The queue ---------------------------------------------------------------------------------------
