@@ -17,8 +17,32 @@ local C = core.C
 
 local read = { TIME_IS_UP = "the time is up" }
 
----@type table<fun(reason: string), true> what stops each source that is being read
-local in_progress = setmetatable({}, { __mode = "k" })
+--- A source that is being read.
+---@class luastream.Read
+---@field task thread? that waits for it
+---@field stop fun(reason: string)
+---@field finish fun() waits for its end, and frees it
+
+---@type table<luastream.Read, true>
+local in_progress = {}
+
+clients.on_cancel(function(reason)
+  for each in pairs(in_progress) do
+    each.stop(reason)
+  end
+end)
+
+--- Ends the reads of a task that was dropped. Their threads would otherwise hold up the exit.
+---@param task thread?
+function read.abandon(task)
+  for each in pairs(in_progress) do
+    if task and each.task == task then
+      each.stop "nothing waits for it"
+      each.finish()
+      return read.abandon(task)
+    end
+  end
+end
 
 --- Takes over a batch and calls `each` on its records, up to the first that cannot be decoded.
 ---@param batch luastream.Batch
@@ -54,7 +78,11 @@ local function collector(endpoint, list)
     C.ls_batch_add(letter, cursor.record)
     return decode(require("luastream.steps.restore").batch(letter), collect)
   end
+  local heap_before = collectgarbage "count"
   return function(batch)
+    -- Once the list is most of the heap, a collection would walk all of it and free next to nothing.
+    -- This puts the next one off until the heap has doubled.
+    if collectgarbage "count" > heap_before * 4 then collectgarbage("restart", -1) end
     return decode(batch, endpoint.options.format == "dead_letter" and collect_restored or collect)
   end
 end
@@ -86,27 +114,25 @@ function read.batches(endpoint, take, seconds)
   end)
   local id = math.random(2 ^ 24, 2 ^ 31) -- no earlier reader's, whose position it would take over
   reading = endpoint.connector.start(endpoint, id, port, stop)
-  in_progress[stop] = true
+  local self = { task = scheduler.task(), stop = stop }
+  function self.finish()
+    while not is_over do
+      scheduler.await(changed)
+    end
+    in_progress[self] = nil
+    if reading.health then reading.health:forget() end
+    if reading.health and reading.free then reading.free() end
+    scheduler.close(port)
+  end
+  in_progress[self] = true
   local due = seconds and C.ls_clock() + seconds
   while due and not is_over and C.ls_clock() < due do
     changed:wait(due - C.ls_clock())
   end
   if due and not is_over then stop(read.TIME_IS_UP) end
-  while not is_over do
-    scheduler.await(changed)
-  end
-  in_progress[stop] = nil
-  if reading.health then reading.health:forget() end
-  if reading.health and reading.free then reading.free() end
-  scheduler.close(port)
+  self.finish()
   return reason
 end
-
-clients.on_cancel(function(reason)
-  for stop in pairs(in_progress) do
-    stop(reason)
-  end
-end)
 
 --- Reads what a server holds now.
 ---@param endpoint luastream.Endpoint
@@ -136,16 +162,19 @@ local function read_files(endpoint, list)
     environment.depend_on(path)
   end
   local reader, problem = ffi.gc(file_source.reader(endpoint, nil), C.ls_reader_free), nil
-  local function stop(reason) problem = reason end
-  in_progress[stop] = true
+  local self = { task = scheduler.task(), stop = function(reason) problem = reason end }
+  function self.finish()
+    in_progress[self] = nil
+    C.ls_reader_free(ffi.gc(reader, nil))
+  end
+  in_progress[self] = true
   while not problem do
     local batch = C.ls_reader_next(reader)
     if batch == nil then break end
     problem = collect(batch)
     scheduler.make_way()
   end
-  in_progress[stop] = nil
-  C.ls_reader_free(ffi.gc(reader, nil))
+  self.finish()
   if problem then script.fail("ls.read: %s", problem) end
 end
 
