@@ -7,6 +7,8 @@ describe("with 400 MB of memory #memory", function()
     layers() { echo 1 >in; for _ in $(seq "$1"); do gzip <in >next; mv next in; done; cat in; }
     columns() { seq -s, -f c%.0f "$1"; seq -s, "$1"; }
     window() { echo 1 | zstd -q --long="$1"; }
+    named() { echo 1 >in; tar c --format="$1" --transform="s/in/$(repeated "$2" x)/" in; }
+    zipped() { text "$1" | zip -q1 - -; }
   ]]
 
   local function read(input, name)
@@ -25,6 +27,9 @@ describe("with 400 MB of memory #memory", function()
     { "nesting", "nested 512", "nested 1000000", "512" },
     { "layers", "layers 8", "layers 50", "layers" },
     { "CSV columns", "columns 65536", "columns 3000000", "columns", "input.csv" },
+    { "a pax header", "named pax 65000", "named pax 130000", "over 64 KiB" },
+    { "a name in GNU tar", "named gnu 65535", "named gnu 130000", "over 64 KiB" },
+    { "a message in a zip", "zipped 67000000", "zipped 200000000", "larger than" },
     { "a zstd window", "window 27", "window 30", "too much memory" },
   } do
     local what, at, past, words, name = unpack(limit)
@@ -35,4 +40,31 @@ describe("with 400 MB of memory #memory", function()
       assert.matches(words, passed.err)
     end)
   end
+
+  it("ls.read of a source without end says that memory is spent", function()
+    box:script 'ls.from(ls.read "-"):to "-"'
+    local result = box:shell [[yes "[\"$(seq -s '' 500)\"]" | (ulimit -d 400000; luastream p.lua)]]
+    assert.same({ true, "" }, { result.status == 1 or result.status == 2, result.out })
+    assert.matches("memory", result.err)
+  end)
+
+  local function glob(preparation)
+    return box:shell(preparation .. "; ulimit -d 400000; luastream -e '' 'top/**/in'", 20)
+  end
+
+  it("a glob reaches 32 folders deep, and is refused past that", function()
+    local function nest(depth)
+      return glob(("mkdir -p top/%s; echo 1 >$_/in"):format(("d/"):rep(depth)))
+    end
+    assert.equal("1\n", nest(32).out)
+    local passed = nest(500)
+    assert.same({ 2, "" }, { passed.status, passed.out })
+    assert.matches("more than 32 folders deep", passed.err)
+  end)
+
+  it("a glob is refused at once if links make loops", function()
+    local result = glob "mkdir -p top/d; echo 1 >top/in; for n in a b c; do ln -s .. top/d/$n; done"
+    assert.same({ 2, "" }, { result.status, result.out })
+    assert.matches("is in a loop of links", result.err)
+  end)
 end)

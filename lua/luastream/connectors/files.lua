@@ -110,6 +110,18 @@ local function glob_once(pattern)
   return paths
 end
 
+--- Raises if a folder is also one of those above it. Two such links would double the paths at each depth.
+---@param folder string ends with a slash
+---@param identities table<string, string?> of the folders that were passed on the way down
+local function refuse_loop(folder, identities)
+  identities[folder] = files.status(folder).identity or folder
+  for after in folder:gmatch "/()" do
+    if after <= #folder and identities[folder:sub(1, after - 1)] == identities[folder] then
+      error(("%s is in a loop of links"):format(folder), 0)
+    end
+  end
+end
+
 --- Adds the files that match to `found`. `**/` stands for any depth of folders.
 ---@param pattern string
 ---@param found table<string, true>
@@ -121,19 +133,18 @@ local function glob_into(pattern, found)
     end
     return
   end
+  local identities = {}
   above = above:sub(2)
   for _ = 0, MOST_FOLDER_DEPTH do
     glob_into(above .. below, found)
     above = above .. "*/"
-    if not glob_once(above)[1] then return end
+    local folders = glob_once(above)
+    if not folders[1] then return end
+    for _, folder in ipairs(folders) do
+      refuse_loop(folder, identities)
+    end
   end
-  error(
-    ("%s goes more than %d folders deep; is there a loop of links?"):format(
-      pattern,
-      MOST_FOLDER_DEPTH
-    ),
-    0
-  )
+  error(("%s goes more than %d folders deep"):format(pattern, MOST_FOLDER_DEPTH), 0)
 end
 
 --- The files that match, in the order of their names' bytes.
