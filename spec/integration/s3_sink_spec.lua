@@ -124,7 +124,7 @@ describe("the S3 sink #integration", function()
 
   describe("in a multipart upload", function()
     local function upload(handler)
-      box:numbered("in", 30000)
+      box:numbered("in", 20000)
       local mock = serve(
         box,
         handler

@@ -41,15 +41,21 @@ function signature.query(values)
   return table.concat(fields, "&")
 end
 
----@param secret string
+---@type table<luastream.AwsKeys, table<string, string>> the latest, by its scope
+local signing_keys = setmetatable({}, { __mode = "k" })
+
+---@param keys luastream.AwsKeys
 ---@param scope string
 ---@return string
-local function signing_key(secret, scope)
-  local key = "AWS4" .. secret
+local function signing_key(keys, scope)
+  local known = signing_keys[keys] and signing_keys[keys][scope]
+  if known then return known end
+  local key = "AWS4" .. keys.secret
   for part in scope:gmatch "[^/]+" do
     C.ls_hmac_sha256(key, #key, part, #part, digest)
     key = ffi.string(digest, 32)
   end
+  signing_keys[keys] = { [scope] = key }
   return key
 end
 
@@ -80,7 +86,7 @@ function signature.sign(request, keys, service, region, now)
     keys.id,
     scope,
     signed,
-    hash.hmac_sha256(signing_key(keys.secret, scope), text)
+    hash.hmac_sha256(signing_key(keys, scope), text)
   )
 end
 

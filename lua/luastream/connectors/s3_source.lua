@@ -14,7 +14,7 @@ local C = core.C
 
 local CONCURRENCY = 8
 --- Each reader keeps a few batches ahead, so they share this size of one.
-local BATCH_BYTES = 2 ^ 20
+local BATCH_BYTES = 2 ^ 19
 
 local s3_source = {
   options = schema.join(formats.options(), {

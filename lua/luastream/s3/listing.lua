@@ -1,6 +1,7 @@
 --- The objects under a prefix, in the order of their keys, a page at a time.
 local Errand = require "luastream.aws.errand"
 local S3 = require "luastream.aws.s3"
+local scheduler = require "luastream.engine.scheduler"
 
 ---@class luastream.Listing: luastream.ObjectSupply
 ---@field private source luastream.S3Source
@@ -14,17 +15,29 @@ function Listing.new(source)
   return setmetatable({ source = source, s3 = S3.new(source.session, Errand.new()) }, Listing)
 end
 
+--- Asks for a page in the background, so that the readers need not wait for it later.
+---@private
+---@param token string?
+---@return luastream.Queue gets the results of `S3:list`
+function Listing:ask(token)
+  local answer, options = scheduler.queue(), self.source.task.options
+  scheduler.spawn(
+    function() answer:push { self.s3:list(options.bucket, options.prefix, token) } end
+  )
+  return answer
+end
+
 function Listing:run()
   local source, bucket, prefix =
     self.source, self.source.task.options.bucket, self.source.task.options.prefix
   local function on_verdict(assignment) source:dispose_of(assignment) end
   -- Once `users.csv` has been deleted, the next run must not take `users.csv.old` for what it means.
   local names_a_file = source.task.options.delete and prefix:find "%.%w+$"
-  local wanted, has_any, token = names_a_file and prefix .. "/" or prefix, false, nil
+  local wanted, has_any, page = names_a_file and prefix .. "/" or prefix, false, self:ask()
   repeat
-    local entries
-    entries, token = self.s3:list(bucket, prefix, token)
+    local entries, token = unpack(page:pop())
     if not entries then return end
+    if token then page = self:ask(token) end
     for _, entry in ipairs(entries) do
       local is_folder = entry.size == 0 and entry.key:sub(-1) == "/"
       if not is_folder and (entry.key == prefix or entry.key:sub(1, #wanted) == wanted) then

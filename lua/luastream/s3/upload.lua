@@ -6,8 +6,9 @@ local uuid = require "luastream.library.uuid"
 
 local C = core.C
 
---- Every part but the last has exactly this size, as some stores demand.
-local PART_BYTES = 8 * 2 ^ 20
+--- Every part but the last has the same size, as some stores demand. That is the least that S3 takes,
+--- unless the largest object would then come near its limit of 10,000 parts.
+local LEAST_PART_BYTES, MOST_PARTS = 5 * 2 ^ 20, 8192
 
 ---@class luastream.Upload
 ---@field object luastream.S3Object
@@ -18,6 +19,7 @@ local PART_BYTES = 8 * 2 ^ 20
 ---@field part string.buffer what is not handed on yet
 ---@field id string? of a multipart upload, once that has begun
 ---@field etags string[] of its parts so far
+---@field private part_bytes integer
 ---@field private tickets luastream.Batch
 ---@field private tallies { counter: any, messages: integer }[]
 local Upload = {}
@@ -39,15 +41,17 @@ local function new_key(names)
   )
 end
 
----@param names { bucket: string, stem: string, extension: string }
+---@param options { bucket: string, stem: string, extension: string, batch: { bytes: number } }
 ---@return luastream.Upload
-function Upload.new(names)
+function Upload.new(options)
+  local part_bytes = math.max(LEAST_PART_BYTES, math.ceil(options.batch.bytes / MOST_PARTS))
   return setmetatable({
-    object = { bucket = names.bucket, key = new_key(names) },
+    object = { bucket = options.bucket, key = new_key(options) },
+    part_bytes = part_bytes,
     count = 0,
     bytes = 0,
     opened_at = C.ls_clock(),
-    part = buffer.new(),
+    part = buffer.new(part_bytes), -- only what is filled takes memory, and growing would leave copies
     etags = {},
     tickets = C.ls_batch_new(nil, 0),
     tallies = {},
@@ -72,10 +76,10 @@ end
 ---@param length integer
 ---@param hand_on fun(part: string.buffer)
 function Upload:put(data, length, hand_on)
-  while #self.part + length > PART_BYTES do
-    local room = PART_BYTES - #self.part
+  while #self.part + length > self.part_bytes do
+    local room = self.part_bytes - #self.part
     local full = self.part:putcdata(data, room)
-    self.part, data, length = buffer.new(), data + room, length - room
+    self.part, data, length = buffer.new(self.part_bytes), data + room, length - room
     hand_on(full)
   end
   self.part:putcdata(data, length)
