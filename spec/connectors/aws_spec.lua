@@ -3,6 +3,7 @@ local Places = require "luastream.aws.places"
 local aws = require "aws"
 local cjson = require "cjson"
 local events = require "luastream.s3.events"
+local serve = require "http"
 local signature = require "luastream.aws.signature"
 local xml = require "luastream.aws.xml"
 
@@ -206,6 +207,20 @@ describe("an s3:// address", function()
       assert.is_nil(result.err:find "hush")
     end)
   end
+
+  it("is inside an input only on the same server, which a profile may name", function()
+    local named, other = serve(box), serve(box)
+    box:write("config", ("[profile a]\nendpoint_url = %s/\n"):format(named))
+    for server, complaint in pairs { [named] = "inside the input", [other] = "an S3 endpoint" } do
+      box:script(
+        ('ls.from("s3://b/in?profile=a&anonymous"):to("s3://b/in/done?anonymous&endpoint=%s")'):format(
+          server
+        )
+      )
+      local result = box:shell "env -u AWS_ENDPOINT_URL AWS_CONFIG_FILE=config luastream p.lua"
+      assert.matches(complaint, result.err)
+    end
+  end)
 
   it("shows no secret in check, which asks no server", function()
     box:script 'ls.from("s3://b/a@b?credentials.id=hush&credentials.secret=hush"):to("s3://c/d/", { credentials = { id = "hush", secret = "hush" } })'

@@ -85,13 +85,16 @@ function Places:place(service, region, url)
   }
 end
 
+--- The URL of the store, unless that is AWS's.
+---@return string?
+function Places:store() return self.options.endpoint or self:configured "s3" end
+
 --- At AWS a bucket is part of the host name, unless its name would not match the certificate there.
 ---@param bucket string
 ---@return luastream.AwsPlace
 function Places:bucket(bucket)
   local place = self:place("s3", self.bucket_regions[bucket] or self.region, self.options.endpoint)
-  local is_aws = not (self.options.endpoint or self:configured "s3")
-  place.url = is_aws
+  place.url = not self:store()
       and bucket:find "^[%l%d][%l%d-]*$"
       and place.url:gsub("//", "%0" .. bucket .. ".")
     or place.url .. "/" .. http.encode(bucket)

@@ -64,11 +64,9 @@ end
 ---@param prefix string
 ---@return string
 function s3.claim(endpoint, prefix)
-  local server = endpoint.options.endpoint
-    or os.getenv "AWS_ENDPOINT_URL_S3"
-    or os.getenv "AWS_ENDPOINT_URL"
+  local places = Places.new(endpoint.options) -- if a setting is wrong, the run says so
   return ("s3 %s %s/%s"):format(
-    (server or ""):gsub("/$", ""),
+    (places and places:store() or ""):gsub("/+$", ""),
     endpoint.address.hosts[1].name,
     prefix
   )
