@@ -6,8 +6,8 @@ local set = require "luastream.set"
 local signature = require "luastream.aws.signature"
 local xml = require "luastream.aws.xml"
 
---- Ten messages of a mebibyte, with every byte escaped.
-local LARGEST_REPLY = 2 ^ 26
+--- With every byte escaped: a page of a thousand of the longest keys, and ten messages of a mebibyte.
+local LARGEST_REPLY = { s3 = 2 ^ 23, sqs = 2 ^ 26, sts = 2 ^ 20 }
 local LONGEST_MESSAGE = 300
 
 --- Whatever their status, these ask for another try.
@@ -32,7 +32,7 @@ local PASSING =
 
 ---@class luastream.AwsReply
 ---@field exchange luastream.Exchange
----@field document luastream.Element? unless it is JSON
+---@field document luastream.Element? if it looks like XML
 ---@field code string? of an error
 ---@field problem string? why the call has failed. It holds no secret
 ---@field is_passing boolean? another try may do better
@@ -52,6 +52,14 @@ local function without_secrets(message, secrets)
   return message:sub(1, LONGEST_MESSAGE)
 end
 
+--- Those of a reply that is a JSON object.
+---@param reply luastream.AwsReply
+---@return table?
+function request.fields(reply)
+  local content = reply.exchange.content
+  return content:find "^%s*{" and codec.decode(content) or nil
+end
+
 ---@param reply luastream.AwsReply
 ---@return string? code
 ---@return string? message
@@ -59,7 +67,7 @@ local function error_in(reply)
   if reply.document then
     return xml.text(reply.document, "Code"), xml.text(reply.document, "Message")
   end
-  local fields = codec.decode(reply.exchange.content) or {}
+  local fields = request.fields(reply) or {}
   local message = fields.message or fields.Message
   return type(fields.__type) == "string" and fields.__type:match "[^#]*$" or nil,
     type(message) == "string" and message or nil
@@ -76,7 +84,7 @@ function request.interpret(exchange, secrets)
     reply.is_passing = not (exchange.is_untrusted or exchange.is_too_large)
     return reply
   end
-  reply.document = not exchange.content:find "^%s*{" and xml.parse(exchange.content) or nil
+  reply.document = exchange.content:find "^%s*<" and xml.parse(exchange.content) or nil
   -- S3 may have sent 200 before it failed.
   local has_failed_late = status == 200 and reply.document and reply.document.name == "Error"
   if status >= 200 and status <= 299 and not has_failed_late then return reply end
@@ -118,7 +126,7 @@ function request.prepare(asked, place, keys)
     headers = http.header_lines(signable.headers, signable.headers["content-type"]),
     body = asked.body,
     timeout = asked.timeout,
-    max_reply = asked.inlet and 2 ^ 16 or LARGEST_REPLY,
+    max_reply = asked.inlet and 2 ^ 16 or LARGEST_REPLY[place.service],
     ca_file = place.ca_file,
     is_verbatim = true,
     inlet = asked.inlet,

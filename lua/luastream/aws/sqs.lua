@@ -1,6 +1,7 @@
 --- The calls of one SQS queue. Each gives nil if its errand was called off, or the job has failed.
 local codec = require "luastream.json.codec"
 local http = require "luastream.clients.http"
+local request = require "luastream.aws.request"
 local time = require "luastream.library.time"
 
 ---@class luastream.SqsMessage
@@ -44,7 +45,7 @@ function Sqs:call(operation, fields, errand, how)
     accepts = how.accepts,
   }, errand)
   if not reply or reply.problem then return end
-  local answer = not reply.document and codec.decode(reply.exchange.content)
+  local answer = request.fields(reply)
   if answer then return answer, reply.exchange end
   self.session:give_up(("the reply of %s is not JSON; is it an SQS queue?"):format(self.url))
 end

@@ -9,24 +9,27 @@ local ffi = require "ffi"
 
 local xml = {}
 
+local MOST_DEPTH = 32
+
 local length = ffi.new "size_t[1]"
 
---- The root. For what is no XML, it has no name and no children.
+--- The root. For what is no XML, or is nested too deeply, it has no name and no children.
 ---@param text string
 ---@return luastream.Element
 function xml.parse(text)
   text = text:gsub("^%s+", "") -- S3 sends white space while a slow reply is in the making
   local flat = C.ls_xml_flatten(text, #text, length)
-  local open = { {} }
-  for tag, name, after in ffi.string(flat, length[0]):gmatch "%z(.)(%Z+)%z(%Z*)" do
+  local open, tags = { {} }, ffi.string(flat, length[0])
+  C.free(flat)
+  for tag, name, after in tags:gmatch "%z(.)(%Z+)%z(%Z*)" do
     if tag == "<" then
+      if #open > MOST_DEPTH then break end
       open[#open + 1] = { name = name, text = after }
     else
       local closed = table.remove(open)
       table.insert(open[#open], closed)
     end
   end
-  C.free(flat)
   return open[1][1] or { name = "", text = "" }
 end
 

@@ -27,8 +27,7 @@ function Store:get(key)
   local length = C.ls_cache_get(self.handle, key, #key, C.ls_clock(), space, room)
   if length < 0 then return nil end
   if length <= room then return (ffi.string(space, length)) end
-  room = length * 2
-  space = ffi.new("char[?]", room)
+  room, space = length, ffi.new("char[?]", length)
   return self:get(key)
 end
 
