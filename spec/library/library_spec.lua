@@ -117,6 +117,24 @@ describe("the library", function()
     )
   end)
 
+  it("lets other pipelines run between the batches of a source that it reads", function()
+    box:numbered("in", 60000)
+    box:lines 'ls.from("in"):to("stream:s")'
+    local lines = box:lines [[local sizes, distinct, is_read = {}, 0, false
+      ls.from({ 1 }):map(function()
+        local count = #ls.read "stream:s"
+        is_read = true
+        return count .. " " .. tostring(distinct >= 10)
+      end):to("-")
+      ls.from(function()
+        local megabytes = math.floor(collectgarbage "count" / 2048)
+        distinct, sizes[megabytes] = distinct + (sizes[megabytes] and 0 or 1), true
+        ls.sleep(0)
+        return not is_read and ls.drop or nil
+      end):to("-")]]
+    assert.same({ "60000 true" }, lines)
+  end)
+
   it("logs to stderr, one line each, from the chosen level", function()
     box:script 'ls.log.debug("d") ls.log.info("a\\nb", { n = 1 }) print("p", 1) ls.from({}):to("-")'
     local result = box:shell "luastream p.lua"

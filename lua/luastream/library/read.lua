@@ -94,7 +94,7 @@ end
 ---@param seconds? number the longest to read; this needs a task
 ---@return string? reason why it stopped early
 function read.batches(endpoint, take, seconds)
-  local changed = scheduler.condition()
+  local events, changed, ended = scheduler.queue(), scheduler.condition(), scheduler.condition()
   local reading, is_over, reason
   local function stop(why)
     reason = reason or why
@@ -102,34 +102,44 @@ function read.batches(endpoint, take, seconds)
   end
   local port = scheduler.listen(function(event)
     if event.kind == C.LS_NOTICE then return reading.health:note(event) end
+    events:push { kind = event.kind, batch = ffi.cast("ls_batch *", event.pointer) }
+    changed:notify()
+  end)
+  -- The caller asks for each event in turn, so a fast source cannot keep other tasks waiting. A
+  -- listener does the work, since a task may be dropped with a batch in its hands.
+  local turn = scheduler.listen(function()
+    local event = events:length() > 0 and events:pop() or {}
     if event.kind == C.LS_BATCH then
-      local batch = ffi.cast("ls_batch *", event.pointer)
-      C.ls_source_taken(batch)
-      if reason then return C.ls_batch_abandon(batch, 0) end
-      reason = take(batch)
+      C.ls_source_taken(event.batch)
+      if reason then C.ls_batch_abandon(event.batch, 0) end
+      reason = reason or take(event.batch)
     end
     if reason or event.kind == C.LS_CAUGHT_UP then stop() end
     is_over = is_over or event.kind == (reading.health and C.LS_CLOSED or C.LS_ENDED)
     changed:notify()
   end)
-  local id = math.random(2 ^ 24, 2 ^ 31) -- no earlier reader's, whose position it would take over
-  reading = endpoint.connector.start(endpoint, id, port, stop)
   local self = { task = scheduler.task(), stop = stop }
   function self.finish()
     while not is_over do
+      if events:length() > 0 then C.ls_port_send(turn, C.LS_WORK, 0, nil) end
       scheduler.await(changed)
     end
     in_progress[self] = nil
+    ended:notify()
     if reading.health then reading.health:forget() end
     if reading.health and reading.free then reading.free() end
     scheduler.close(port)
+    scheduler.close(turn)
   end
-  in_progress[self] = true
-  local due = seconds and C.ls_clock() + seconds
-  while due and not is_over and C.ls_clock() < due do
-    changed:wait(due - C.ls_clock())
+
+  local id = math.random(2 ^ 24, 2 ^ 31) -- no earlier reader's, whose position it would take over
+  reading, in_progress[self] = endpoint.connector.start(endpoint, id, port, stop), true
+  if seconds then
+    scheduler.spawn(function()
+      if not is_over then ended:wait(seconds) end
+      if not is_over then stop(read.TIME_IS_UP) end
+    end)
   end
-  if due and not is_over then stop(read.TIME_IS_UP) end
   self.finish()
   return reason
 end
