@@ -101,13 +101,13 @@ local function add_options(class, owners)
   return class
 end
 
---- One list of options from each connector of a side, by its title.
+--- One list of options from each connector of a side, by its name.
 ---@param side "source"|"sink"
 ---@param list string
 local function connector_options(side, list)
   local owners = {}
   for _, connector in ipairs(connectors.all(side)) do
-    owners[connector.title] = connector.module[list]
+    owners[connector.kind.name] = connector.module[list]
   end
   return owners
 end

@@ -48,13 +48,13 @@ end
 --- `list` names some options of each connector.
 local function add_connectors(side, list)
   for _, connector in ipairs(connectors.all(side)) do
-    add_table(connector.title .. " option", connector.module[list])
+    add_table(connector.kind.title .. " option", connector.module[list])
   end
 end
 
 local forms = {}
 for i, connector in ipairs(connectors.all "source") do
-  forms[i] = connector.form
+  forms[i] = connector.kind.form
 end
 
 add [[

@@ -71,12 +71,12 @@ local function load(name, side) return require(("luastream.connectors.%s_%s"):fo
 
 --- Loads all the connectors of a side, to describe them.
 ---@param side "source"|"sink"
----@return { title: string, form: string, module: table }[]
+---@return { kind: { name: string, title: string, form: string }, module: table }[]
 function connectors.all(side)
   local all = {}
   for _, kind in ipairs(KINDS) do
     if (kind.only or side) == side then
-      all[#all + 1] = { title = kind.title, form = kind.form, module = load(kind.name, side) }
+      all[#all + 1] = { kind = kind, module = load(kind.name, side) }
     end
   end
   return all
@@ -88,7 +88,9 @@ end
 ---@return string
 local function name_for(owner, scheme, side)
   for _, kind in ipairs(KINDS) do
-    if kind.schemes and kind.schemes[scheme] and (kind.only or side) == side then return kind.name end
+    if kind.schemes and kind.schemes[scheme] and (kind.only or side) == side then
+      return kind.name
+    end
   end
   return script.fail('%s: there is no %s for "%s:" addresses', owner, side, scheme)
 end
@@ -109,7 +111,8 @@ local function choose(owner, side, address, given, fields)
   elseif address == "" or (not is_lua and address:find "%z") then
     script.fail("%s: the address is no path", owner)
   end
-  local connector = load(scheme and name_for(owner, scheme, side) or is_lua and "lua" or "file", side)
+  local connector =
+    load(scheme and name_for(owner, scheme, side) or is_lua and "lua" or "file", side)
   local known = fields and fields(connector) or connector.options
   if not scheme or connector.takes_urls then
     return connector, address, schema.options(owner, known, given)

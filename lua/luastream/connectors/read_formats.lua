@@ -19,13 +19,10 @@ local read_formats = {}
 ---@return luastream.Field[]
 function read_formats.options(formats)
   return {
-    schema.choice(
-      "format",
-      {
-        values = formats or { "json", "csv", "text", "bytes", "dead_letter" },
-        doc = "by default CSV for `.csv` and `.tsv`, else JSON",
-      }
-    ),
+    schema.choice("format", {
+      values = formats or { "json", "csv", "text", "bytes", "dead_letter" },
+      doc = "by default CSV for `.csv` and `.tsv`, else JSON",
+    }),
     schema.boolean("split_arrays", {
       doc = "whether a top-level JSON array gives its elements; by default it does in `.json` files",
     }),

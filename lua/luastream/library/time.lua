@@ -87,7 +87,10 @@ function time.parse(text, pattern)
   if type(text) ~= "string" then
     error(("ls.time.parse: expected text, not %s"):format(type(text)), 0)
   end
-  local seconds = #text <= LONGEST_TEXT and (pattern and parse_by or parse_rfc3339)(text, pattern)
+  local seconds
+  if #text <= LONGEST_TEXT then
+    seconds = pattern and parse_by(text, pattern) or not pattern and parse_rfc3339(text)
+  end
   return seconds
     or error(
       ("ls.time.parse: %q is no time like %s"):format(
