@@ -17,8 +17,32 @@ local C = core.C
 
 local read = { TIME_IS_UP = "the time is up" }
 
----@type table<fun(reason: string), true> what stops each source that is being read
-local in_progress = setmetatable({}, { __mode = "k" })
+--- A source that is being read.
+---@class luastream.Read
+---@field task thread? that waits for it
+---@field stop fun(reason: string)
+---@field finish fun() waits for its end, and frees it
+
+---@type table<luastream.Read, true>
+local in_progress = {}
+
+clients.on_cancel(function(reason)
+  for each in pairs(in_progress) do
+    each.stop(reason)
+  end
+end)
+
+--- Ends the reads of a task that was dropped. Their threads would otherwise hold up the exit.
+---@param task thread?
+function read.abandon(task)
+  for each in pairs(in_progress) do
+    if task and each.task == task then
+      each.stop "nothing waits for it"
+      each.finish()
+      return read.abandon(task)
+    end
+  end
+end
 
 --- Takes over a batch and calls `each` on its records, up to the first that cannot be decoded.
 ---@param batch luastream.Batch
@@ -54,7 +78,11 @@ local function collector(endpoint, list)
     C.ls_batch_add(letter, cursor.record)
     return decode(require("luastream.steps.restore").batch(letter), collect)
   end
+  local heap_before = collectgarbage "count"
   return function(batch)
+    -- Once the list is most of the heap, a collection would walk all of it and free next to nothing.
+    -- This puts the next one off until the heap has doubled.
+    if collectgarbage "count" > heap_before * 4 then collectgarbage("restart", -1) end
     return decode(batch, endpoint.options.format == "dead_letter" and collect_restored or collect)
   end
 end
@@ -66,7 +94,7 @@ end
 ---@param seconds? number the longest to read; this needs a task
 ---@return string? reason why it stopped early
 function read.batches(endpoint, take, seconds)
-  local changed = scheduler.condition()
+  local events, changed, ended = scheduler.queue(), scheduler.condition(), scheduler.condition()
   local reading, is_over, reason
   local function stop(why)
     reason = reason or why
@@ -74,39 +102,47 @@ function read.batches(endpoint, take, seconds)
   end
   local port = scheduler.listen(function(event)
     if event.kind == C.LS_NOTICE then return reading.health:note(event) end
+    events:push { kind = event.kind, batch = ffi.cast("ls_batch *", event.pointer) }
+    changed:notify()
+  end)
+  -- The caller asks for each event in turn, so a fast source cannot keep other tasks waiting. A
+  -- listener does the work, since a task may be dropped with a batch in its hands.
+  local turn = scheduler.listen(function()
+    local event = events:length() > 0 and events:pop() or {}
     if event.kind == C.LS_BATCH then
-      local batch = ffi.cast("ls_batch *", event.pointer)
-      C.ls_source_taken(batch)
-      if reason then return C.ls_batch_abandon(batch, 0) end
-      reason = take(batch)
+      C.ls_source_taken(event.batch)
+      if reason then C.ls_batch_abandon(event.batch, 0) end
+      reason = reason or take(event.batch)
     end
     if reason or event.kind == C.LS_CAUGHT_UP then stop() end
     is_over = is_over or event.kind == (reading.health and C.LS_CLOSED or C.LS_ENDED)
     changed:notify()
   end)
+  local self = { task = scheduler.task(), stop = stop }
+  function self.finish()
+    while not is_over do
+      if events:length() > 0 then C.ls_port_send(turn, C.LS_WORK, 0, nil) end
+      scheduler.await(changed)
+    end
+    in_progress[self] = nil
+    ended:notify()
+    if reading.health then reading.health:forget() end
+    if reading.health and reading.free then reading.free() end
+    scheduler.close(port)
+    scheduler.close(turn)
+  end
+
   local id = math.random(2 ^ 24, 2 ^ 31) -- no earlier reader's, whose position it would take over
-  reading = endpoint.connector.start(endpoint, id, port, stop)
-  in_progress[stop] = true
-  local due = seconds and C.ls_clock() + seconds
-  while due and not is_over and C.ls_clock() < due do
-    changed:wait(due - C.ls_clock())
+  reading, in_progress[self] = endpoint.connector.start(endpoint, id, port, stop), true
+  if seconds then
+    scheduler.spawn(function()
+      if not is_over then ended:wait(seconds) end
+      if not is_over then stop(read.TIME_IS_UP) end
+    end)
   end
-  if due and not is_over then stop(read.TIME_IS_UP) end
-  while not is_over do
-    scheduler.await(changed)
-  end
-  in_progress[stop] = nil
-  if reading.health then reading.health:forget() end
-  if reading.health and reading.free then reading.free() end
-  scheduler.close(port)
+  self.finish()
   return reason
 end
-
-clients.on_cancel(function(reason)
-  for stop in pairs(in_progress) do
-    stop(reason)
-  end
-end)
 
 --- Reads what a server holds now.
 ---@param endpoint luastream.Endpoint
@@ -136,16 +172,19 @@ local function read_files(endpoint, list)
     environment.depend_on(path)
   end
   local reader, problem = ffi.gc(file_source.reader(endpoint, nil), C.ls_reader_free), nil
-  local function stop(reason) problem = reason end
-  in_progress[stop] = true
+  local self = { task = scheduler.task(), stop = function(reason) problem = reason end }
+  function self.finish()
+    in_progress[self] = nil
+    C.ls_reader_free(ffi.gc(reader, nil))
+  end
+  in_progress[self] = true
   while not problem do
     local batch = C.ls_reader_next(reader)
     if batch == nil then break end
     problem = collect(batch)
     scheduler.make_way()
   end
-  in_progress[stop] = nil
-  C.ls_reader_free(ffi.gc(reader, nil))
+  self.finish()
   if problem then script.fail("ls.read: %s", problem) end
 end
 
@@ -165,25 +204,6 @@ function read.all(address, options)
     end
   end
   return list
-end
-
---- The columns of a CSV file, and its separator.
----@param path string
----@return string[] names
----@return string separator
-function read.csv_header(path)
-  local endpoint = file_source.declare("to", path, { format = "csv" })
-  endpoint.files = { path }
-  local reader, names = file_source.reader(endpoint, nil), {}
-  local batch = C.ls_reader_next(reader)
-  if batch ~= nil then C.ls_batch_settle(batch) end
-  while C.ls_reader_column(reader, #names) ~= nil do
-    local name = codec.decode(assert(core.text(C.ls_reader_column(reader, #names))):sub(1, -2))
-    names[#names + 1] = name:match "^'([-=+@].*)" or name -- as the CSV sink guards a name
-  end
-  local separator = string.char(C.ls_reader_separator(reader))
-  C.ls_reader_free(reader)
-  return names, separator
 end
 
 return read
