@@ -358,10 +358,11 @@ ls_batch *ls_reader_next(ls_reader *reader) {
   ls_batch *batch = begin_batch(reader);
   double first_line = reader->framer.model.line;
   size_t used = 0;
-  for (bool more = true; more && !ls_framer_is_full(&reader->framer);) {
+  for (bool more = true; more;) {
+    bool is_full = ls_framer_is_full(&reader->framer);
     size_t room = reader->read_size - LS_MIN(used, reader->read_size);
-    if (batch->count > 0 && (room < SMALLEST_READ / 2 || would_wait(reader, 0))) break;
-    if (batch->count == 0 && used > LS_BATCH_BYTES) { /* it holds only skipped text */
+    if (batch->count > 0 && (is_full || room < SMALLEST_READ / 2 || would_wait(reader, 0))) break;
+    if (batch->count == 0 && (is_full || used > LS_BATCH_BYTES)) { /* all in it was skipped */
       ls_batch_settle(end_batch(reader));
       batch = begin_batch(reader);
       used = 0;

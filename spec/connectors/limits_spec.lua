@@ -41,6 +41,11 @@ describe("with 400 MB of memory #memory", function()
     end)
   end
 
+  it("any number of empty files or entries hides nothing that follows them", function()
+    box:output "mkdir d; seq -f d/a%.0f 20000 | xargs touch; echo 1 >d/z; tar cf all.tar d/*"
+    assert.equal("1\n1\n", box:output "ulimit -d 400000; luastream -e '' 'd/*' all.tar")
+  end)
+
   it("ls.read of a source without end says that memory is spent", function()
     box:script 'ls.from(ls.read "-"):to "-"'
     local result = box:shell [[yes "[\"$(seq -s '' 500)\"]" | (ulimit -d 400000; luastream p.lua)]]

@@ -1,4 +1,5 @@
 local aws = require "aws"
+local documents = require "documents"
 local serve = require "http"
 
 describe("the S3 sink #integration", function()
@@ -78,6 +79,28 @@ describe("the S3 sink #integration", function()
     assert.equal(1, #bucket:keys())
     assert.equal(box:output "cat in in in in in | cksum", bucket:contents "cksum <")
     assert.is_true(megabytes < 64, megabytes)
+  end)
+
+  it("copies eight archives at once in under 64 MB, also while it is stalled #memory", function()
+    local input, entries = aws.bucket(box, "minio"), {}
+    for n = 1, 30000 do
+      entries[n] =
+        documents.tar_entry(n .. ".json", ('{"n":%d,"pad":"%s"}'):format(n, ("x"):rep(300)))
+    end
+    box:write("in", table.concat(entries) .. documents.TAR_END)
+    box:output "gzip -1 in"
+    input:upload({ "1", "2", "3", "4", "5", "6", "7", "8" }, "in.gz")
+    local silent = serve(box, 'return { fault = "silence" }')
+    local script = "ls.from(%q):map(function(doc) doc.n = -doc.n return doc end):to(%q)"
+    box:script(script:format(input:address(), bucket:address "out.ndjson"))
+    local stalled = box:start(script:format(input:address(), through(silent)))
+    local megabytes = box:peak "PEAK luastream p.lua"
+    assert.equal(240000, tonumber(bucket:contents 'each() { cat "$@" | wc -l; }; each'))
+    assert.is_not_nil(silent:requests()[1])
+    assert.is_true(
+      math.max(megabytes, stalled:peak()) * 1.024 < 64,
+      megabytes .. " " .. stalled:peak()
+    )
   end)
 
   it("takes dead letters, which can be replayed from there", function()

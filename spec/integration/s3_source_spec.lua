@@ -253,6 +253,19 @@ describe("the S3 source #integration", function()
     assert.matches("is it an S3 endpoint?", result.err, 1, true)
   end)
 
+  it("holds up no exit for an ls.read that a reload has left behind", function()
+    local silent = serve(box, 'return { fault = "silence" }')
+    local IDLE = "ls.from(function() ls.sleep(0.05) return ls.drop end):to '-' print 'loaded' "
+    local process = box:start(IDLE)
+    process:await_log "loaded"
+    for reads = 1, 2 do -- the first is overtaken by an edit, and the second by the signal
+      process:edit(IDLE .. ("ls.read %q"):format(through(silent)))
+      process:signal "HUP"
+      box.eventually(function() return silent:requests()[reads] end)
+    end
+    assert.equal(0, process:stop("TERM", 5))
+  end)
+
   it("stops at once on SIGTERM while its server is silent", function()
     local silent = serve(box, 'return { fault = "silence" }')
     local process = box:start(("ls.from(%q):to '-'"):format(through(silent)))
