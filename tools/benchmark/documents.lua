@@ -57,7 +57,7 @@ local function any_value(depth)
     .. "}"
 end
 
-local function body(least, most, words)
+local function long_text(least, most, words)
   return function() return (',"body":"%s"'):format(sentence(least, most, words)) end
 end
 
@@ -105,9 +105,9 @@ documents.kinds = {
         .. ("}"):rep(12)
     end,
   },
-  large = { weight = 15, extra = body(700, 900) },
-  huge = { weight = 300, extra = body(16000, 20000) },
-  escaped = { weight = 3, extra = body(30, 70, ESCAPED) },
+  large = { weight = 15, extra = long_text(700, 900) },
+  huge = { weight = 300, extra = long_text(16000, 20000) },
+  escaped = { weight = 3, extra = long_text(30, 70, ESCAPED) },
   irregular = {
     weight = 2,
     extra = function()
@@ -118,7 +118,7 @@ documents.kinds = {
       )
     end,
   },
-  foreign = { weight = 3, extra = body(30, 70, FOREIGN) },
+  foreign = { weight = 3, extra = long_text(30, 70, FOREIGN) },
   spaced = {
     weight = 1,
     rewrite = function(event) return (event:gsub('":', '": '):gsub(',"', ', "')) end,
