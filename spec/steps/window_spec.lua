@@ -301,6 +301,15 @@ describe("window", function()
     assert.same({ '{"start":0,"stop":16,"value":"in:1=0 in:3=5 in:2=10 "}' }, box:lines(script))
   end)
 
+  it("closes sessions by stop and then key, also when too many are due to go at once", function()
+    local script = [[local events = { { k = 0, t = 0 } }
+      for k = 0, 2100 do events[#events + 1] = { k = k, t = 10 } end
+      ls.from(events):window(function() return 1 end, { gap = 1, lateness = 99, time = "t",
+        key = function(event) return ("%04d"):format(event.k) end })
+        :map(function(session) return session.key end):take(3):to "-"]]
+    assert.same({ "0000", "0000", "0001" }, box:lines(script))
+  end)
+
   it("has a result that fails named by its key and start", function()
     local script = counting("size = 10, time = 't', key = 'k'", "ls.from { { t = 11, k = 'a' } }")
     box:refuses(

@@ -299,6 +299,14 @@ local function closes_first(a, b)
   return b.key ~= nil and (a.key == nil or a.key < b.key)
 end
 
+--- An entry's place in that order.
+---@param saved luastream.Saved
+---@return { key: string?, stop: number }
+local function place_of(saved)
+  local key, list = panes.of(saved.key --[[@as string]], saved.value)
+  return { key = key, stop = list[1].stop }
+end
+
 --- Windows leave by their stops and then their keys, however the messages were cut into batches.
 function Windows:take_due(batch, is_end, checkpoint)
   if self.clock:next_look() then self.clock:look() end
@@ -310,13 +318,19 @@ function Windows:take_due(batch, is_end, checkpoint)
   checkpoint()
   local page, following = state:page_due(now)
   self.earliest_due, self.prefixes = following or math.huge, {}
+  local last = page[1] and place_of(page[#page])
+  --- Whether a key's later session is due, and closes before all that the page has left out.
+  local function is_next(key, stop)
+    if stop < (following or math.huge) then return stop <= now end
+    return closes_first({ key = key, stop = stop }, last)
+  end
   for _, saved in ipairs(page) do
     local key, list = panes.of(saved.key --[[@as string]], saved.value)
     repeat
       local pane = table.remove(list, 1)
       local start, stop = pane.start / MICROS, pane.stop / MICROS
       closed[#closed + 1] = { key = key, start = start, stop = stop, value = pane.value }
-    until not list[1] or list[1].stop > now or list[1].stop >= (following or math.huge)
+    until not (list[1] and is_next(key, list[1].stop))
     state:set(saved.key, list[1] and list)
     self.earliest_due = math.min(self.earliest_due, list[1] and list[1].stop or math.huge)
   end
