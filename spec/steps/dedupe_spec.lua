@@ -60,6 +60,50 @@ describe("dedupe", function()
     assert.same({ "1", "2" }, lines)
   end)
 
+  it("remembers a flat_map's results that are delivered, though another fails", function()
+    local function through(steps)
+      return box:lines(
+        ([[ls.from({ { "a", "b!", "c" }, { "a", "b", "c" } }):flat_map(function(l) return l end)
+        :dedupe(ls.cache("memory:"), function(text) return text:sub(1, 1) end)%s:to("-")]]):format(
+          steps
+        )
+      )
+    end
+    local fail = ':map(function(text) assert(text ~= "b!") return text end)'
+    for _, handlers in ipairs {
+      ':dead_letter("dead")',
+      ':retry({ delay = 0 }):catch("log")',
+      ":catch(function() return ls.drop end, { concurrency = 2 })",
+    } do
+      local lines = through(fail .. handlers)
+      table.sort(lines)
+      assert.same({ "a", "b", "c" }, lines, handlers)
+    end
+    local split = ":flat_map(function(text) return { text } end)"
+    assert.matches("b", table.concat(through(split .. fail .. ':catch("log")')))
+  end)
+
+  it("lets a twin through whose first fails after a sibling has been delivered", function()
+    local lines = box:lines [[local has_a = false
+      ls.from({ { "a!" }, { "b!", "a" }, { "b" } }):flat_map(function(l) return l end)
+        :dedupe(ls.cache("memory:"), function(text) return text:sub(1, 1) end)
+        :map(function(text)
+          has_a = has_a or text == "a"
+          while text == "b!" and not has_a do ls.sleep(0.01) end
+          if text == "b!" then ls.sleep(0.1) end
+          return assert(text:match "^.$")
+        end, { concurrency = 9, ordered = false }):catch("log"):to("-")]]
+    assert.same({ "a", "b" }, lines)
+  end)
+
+  it("lets a twin through whose first fails after a sibling has been dropped", function()
+    local lines =
+      box:lines [[ls.from({ { "a" }, { "b!", "a", "c!" }, { "c" } }):flat_map(function(l) return l end)
+      :dedupe(ls.cache("memory:"), function(text) return text:sub(1, 1) end)
+      :map(function(text) return assert(text:match "^.$") end):dead_letter("dead"):to("-")]]
+    assert.same({ "a", "c" }, lines)
+  end)
+
   it("gives each key once when the step above it is retried", function()
     box:numbered("in", 6000)
     local rest = [[:map(function(n, msg) assert(n % 97 ~= 2 or msg.attempt == 2) return n end)

@@ -145,7 +145,7 @@ return {
         batches.pass_on(emit, out)
       end
       if not stage.concurrency or node.args.fn == "log" then
-        return common.taking(node, leave, handle)
+        return common.taking(stage, leave, handle)
       end
       local function deliver(out, notes)
         for _, serial in pairs(notes.all) do
@@ -153,7 +153,7 @@ return {
         end
         leave(out)
       end
-      return common.taking(node, concurrent_stage(job, stage, emit, deliver, for_retry), mark)
+      return common.taking(stage, concurrent_stage(job, stage, emit, deliver, for_retry), mark)
     end
   end,
 }

@@ -42,15 +42,19 @@ end
 
 --- A stage that gives `handle` each message behind the failures that it takes, once, as it entered
 --- the guarded steps. All other records keep their places in `out`, where `handle` may add its own.
----@param node luastream.Node
+---@param stage luastream.Stage
 ---@param emit luastream.Emit
 ---@param handle fun(out: luastream.Batch, origin: luastream.Record, err: luastream.Error, failed: luastream.Record, route: integer)
 ---@return luastream.Emit
-function common.taking(node, emit, handle)
+function common.taking(stage, emit, handle)
+  local node = assert(stage.node)
   -- The results of one message may fill several batches, so the latest that failed are remembered.
   local earlier = {}
   return function(batch)
     if batch.failures == 0 then return emit(batch) end
+    for _, listener in ipairs(stage.failure_listeners) do
+      listener(batch)
+    end
     local out, taken, before = C.ls_batch_derive(batch), {}, {}
     if not failures.are_late(batch) then
       before, earlier = earlier, taken
@@ -64,7 +68,9 @@ function common.taking(node, emit, handle)
         handle(out, record, err, record, record.route)
       else
         for _, origin in ipairs(origins.add(taken, record)) do
-          if not origins.has(before, origin) then
+          if origins.has(before, origin) then
+            common.announce_drop(stage, origin.record.serial)
+          else
             handle(out, origin.record, err, record, origin.route)
           end
         end

@@ -88,7 +88,7 @@ return {
     end
 
     return function(emit, for_retry)
-      return common.taking(node, function(out)
+      return common.taking(stage, function(out)
         local written = mail[out]
         if written then
           mail[out] = nil

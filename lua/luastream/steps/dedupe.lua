@@ -10,11 +10,16 @@ local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 
+local RENUMBERS = { batch = true, catch = true, unarchive = true }
+
 --- A key whose message is on its way.
 ---@class luastream.Claim
 ---@field key string
 ---@field serial number
 ---@field tag number? that of its origin
+---@field result any which of its source message's results it is, as a record's `piece`
+---@field has_failed boolean?
+---@field is_dropped boolean? a handler has dropped its source message, for this result or another
 ---@field withdrawn boolean? a retry has taken its message back, and may bring it again
 ---@field piece luastream.Piece
 ---@field twins luastream.Batch[]? each holds one
@@ -53,6 +58,16 @@ function Deduper:resolve(claim, delivered)
   end)
 end
 
+--- Forgets a source message's newest claims, as far as they have ended. An older one may outlast them.
+---@param serial number
+function Deduper:prune(serial)
+  local claim = self.by_serial[serial]
+  while claim and self.by_key[claim.key] ~= claim do
+    claim = claim.sibling
+  end
+  self.by_serial[serial] = claim
+end
+
 ---@param piece luastream.Piece
 ---@param emit luastream.Emit
 function Deduper:send(piece, emit)
@@ -60,7 +75,7 @@ function Deduper:send(piece, emit)
     self.verdicts:watch(piece.batch, function(delivered)
       for _, claim in ipairs(piece.claims) do
         self:resolve(claim, delivered)
-        if self.by_serial[claim.serial] == claim then self.by_serial[claim.serial] = nil end
+        if self.by_serial[claim.serial] then self:prune(claim.serial) end
       end
     end)
   end
@@ -75,7 +90,7 @@ function Deduper:claim(piece, name, record)
   self.by_key[name], piece.claims[#piece.claims + 1] = claim, claim
   if not self.stage.guarded then return end
   claim.tag, claim.sibling = origins.tag(record), self.by_serial[record.serial]
-  self.by_serial[record.serial] = claim
+  claim.result, self.by_serial[record.serial] = record.piece, claim
 end
 
 --- Sets a twin aside. It holds its source's ticket but no watch, which may be the very one that it
@@ -151,7 +166,8 @@ function Deduper:admit(batch, keys, emit)
     if not name then
       C.ls_batch_add(piece.batch, record)
     elseif claim and claim.withdrawn and record.envelope.attempt > 1 then
-      claim.withdrawn, claim.tag = false, origins.tag(record)
+      claim.withdrawn, claim.has_failed = false, false
+      claim.tag, claim.result = origins.tag(record), record.piece
       C.ls_batch_add(piece.batch, record)
     elseif claim and must_wait then
       self:park(claim, batch, record)
@@ -184,14 +200,57 @@ function Deduper:pass_marker(marker)
   self.emit(marker)
 end
 
+--- Notes a fact about a claim, which ends once its own message has failed and been dropped.
+---@param claim luastream.Claim
+---@param fact "has_failed"|"is_dropped"
+function Deduper:learn(claim, fact)
+  claim[fact] = true
+  if claim.has_failed and claim.is_dropped then self:resolve(claim, false) end
+end
+
+--- Takes note of the failures that have come to a handler.
+---@param batch luastream.Batch
+function Deduper:note_failures(batch)
+  local are_late = failures.are_late(batch)
+  for i = 0, batch.count - 1 do
+    local record = batch.records + i
+    if record.failure ~= nil then
+      self:each_claim(record.serial, function(claim)
+        if are_late or claim.result == record.piece then self:learn(claim, "has_failed") end
+      end)
+    end
+  end
+end
+
+--- Whether each record that leaves a stage is known by the same `piece` as the one that it came of.
 ---@param stage luastream.Stage
----@param listener fun(serial: number)
+---@return boolean
+local function keeps_pieces(stage)
+  for _, operation in ipairs(stage.operations or {}) do
+    if operation.role == "expand" then return false end
+  end
+  local name = stage.node and stage.node.step.name
+  return not (stage.inputs[2] or stage.folds or RENUMBERS[name])
+end
+
+--- Has the handlers below a stage say what is not delivered. Where they cannot tell which result of a
+--- source message has failed, all of them count as failed.
+---@param stage luastream.Stage
+---@param can_tell boolean
 ---@param seen table<luastream.Stage, true>
-local function listen_below(stage, listener, seen)
+function Deduper:listen_below(stage, can_tell, seen)
+  local function on_drop(claim)
+    if not can_tell then claim.has_failed = true end
+    self:learn(claim, "is_dropped")
+  end
   for _, below in ipairs(stage.outputs) do
     if not seen[below] then
-      seen[below], below.drop_listeners[#below.drop_listeners + 1] = true, listener
-      listen_below(below, listener, seen)
+      seen[below] = true
+      table.insert(below.drop_listeners, function(serial) self:each_claim(serial, on_drop) end)
+      if can_tell and below.handler then
+        table.insert(below.failure_listeners, function(batch) self:note_failures(batch) end)
+      end
+      self:listen_below(below, can_tell and keeps_pieces(below), seen)
     end
   end
 end
@@ -223,7 +282,7 @@ return {
     deduper.peers, kept.dedupers[deduper] = kept.dedupers, true
     local function release(claim) deduper:resolve(claim, false) end
     local function withdraw(claim) claim.withdrawn = true end
-    listen_below(stage, function(serial) deduper:each_claim(serial, release) end, {})
+    deduper:listen_below(stage, true, {})
     function stage.forget(serial) deduper:each_claim(serial, release) end
     function stage.withdraw(serial) deduper:each_claim(serial, withdraw) end
     return function(emit, for_retry)
