@@ -104,6 +104,15 @@ describe("dedupe", function()
     assert.same({ "a", "c" }, lines)
   end)
 
+  it("lets a twin through that waited while its sibling was retried", function()
+    local lines = box:lines [[ls.from({ { "a!" }, { "a", "b" } }):flat_map(function(l) return l end)
+      :dedupe(ls.cache("memory:"), function(text) return text:sub(1, 1) end)
+      :map(function(text, msg) return assert((text == "a" or msg.attempt > 1) and text:match "^.$") end)
+      :retry({ delay = 0.01 }):dead_letter("dead"):to("-")]]
+    table.sort(lines)
+    assert.same({ "a", "b" }, lines)
+  end)
+
   it("gives each key once when the step above it is retried", function()
     box:numbered("in", 6000)
     local rest = [[:map(function(n, msg) assert(n % 97 ~= 2 or msg.attempt == 2) return n end)

@@ -158,11 +158,13 @@ end
 --- one message may fill several batches. Also says whether there were any.
 ---@param batch luastream.Batch
 ---@param chosen luastream.OriginSet
+---@param in_place? luastream.Node a retry whose own results stay: `dedupe` may have kept one waiting
 ---@return luastream.Batch, boolean
-function rerun.without_replaced(batch, chosen)
+function rerun.without_replaced(batch, chosen, in_place)
   local is_replaced, count = origins.covered_by(chosen), batch.count
   local rest = batches.map(batch, function(out, record)
-    if not is_replaced(record) then C.ls_batch_add(out, record) end
+    local is_new = in_place and record.envelope.retried_by >= in_place.id
+    if is_new or not is_replaced(record) then C.ls_batch_add(out, record) end
   end)
   return rest, rest.count < count
 end
@@ -180,12 +182,13 @@ function rerun.delay(args, tries) return args.delay * args.backoff ^ (tries - 1)
 function rerun.sorter(stage)
   ---@type table<integer, luastream.OriginSet?> by lane: what the latest retry there runs again
   local latest = {}
+  local in_place = not stage.node.args.queue and stage.node or nil
   return function(batch)
     local lane = batch.lane
     local is_late = failures.are_late(batch)
     if latest[lane] and batch.mark == C.LS_DATA and not is_late then
       local had_any
-      batch, had_any = rerun.without_replaced(batch, latest[lane])
+      batch, had_any = rerun.without_replaced(batch, latest[lane], in_place)
       if not had_any then latest[lane] = nil end
     end
     local slots, chosen = rerun.choose(stage, batch)

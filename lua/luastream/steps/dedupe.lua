@@ -93,14 +93,29 @@ function Deduper:claim(piece, name, record)
   claim.result, self.by_serial[record.serial] = record.piece, claim
 end
 
+---@param earlier luastream.Record
+---@param record luastream.Record
+---@return boolean
+local function is_remade(earlier, record)
+  return earlier.serial == record.serial
+    and earlier.envelope.attempt < record.envelope.attempt
+    and origins.tag(earlier) == origins.tag(record)
+end
+
 --- Sets a twin aside. It holds its source's ticket but no watch, which may be the very one that it
---- waits for.
+--- waits for. One that a retry has made again takes the place of its earlier self.
 ---@param claim luastream.Claim
 ---@param batch luastream.Batch
 ---@param record luastream.Record
 function Deduper:park(claim, batch, record)
   local twin = C.ls_batch_derive_unwatched(batch)
   C.ls_batch_add(twin, record)
+  for i, waiting in ipairs(record.envelope.attempt > 1 and claim.twins or {}) do
+    if is_remade(waiting.records, record) then
+      claim.twins[i] = twin
+      return C.ls_batch_settle(waiting)
+    end
+  end
   self.verdicts:add(1)
   claim.twins = claim.twins or {}
   claim.twins[#claim.twins + 1] = twin
