@@ -113,6 +113,29 @@ describe("dedupe", function()
     assert.same({ "a", "b" }, lines)
   end)
 
+  it("does not remember a result that a retry out of order withdraws", function()
+    local lines =
+      box:lines [[ls.from({ { "a" }, { "b", "a", "c" } }):flat_map(function(l) return l end)
+      :dedupe(ls.cache("memory:"), function(text) return text end)
+      :map(function(text, msg) assert(text ~= "b" or msg.attempt > 1) return text end, { concurrency = 4, ordered = false })
+      :retry({ delay = 0.05 }):to("-")]]
+    table.sort(lines)
+    assert.same({ "a", "b", "c" }, lines)
+  end)
+
+  it("does not let a retried twin take the place of its first", function()
+    local lines =
+      box:lines [[ls.from({ { "a!" }, { "b", "a!" }, { "a" } }):flat_map(function(l) return l end)
+      :map(function(text, msg)
+        if msg.attempt > 1 and msg.source.line == 1 then ls.sleep(0.1) end
+        return text
+      end, { concurrency = 4 })
+      :dedupe(ls.cache("memory:"), function(text) return text:sub(1, 1) end)
+      :map(function(text, msg) return assert((text == "a" or msg.attempt > 1) and text:match "^.$") end, { concurrency = 4, ordered = false })
+      :retry({ attempts = 2, delay = 0.01 }):dead_letter("dead"):to("-")]]
+    assert.matches("a", table.concat(lines))
+  end)
+
   it("gives each key once when the step above it is retried", function()
     box:numbered("in", 6000)
     local rest = [[:map(function(n, msg) assert(n % 97 ~= 2 or msg.attempt == 2) return n end)

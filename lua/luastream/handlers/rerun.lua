@@ -176,24 +176,24 @@ end
 function rerun.delay(args, tries) return args.delay * args.backoff ^ (tries - 1) end
 
 --- Makes the first step of a retry. It takes over a batch, and returns it without the results that
---- are already being made again, and the messages of its failures, as slots and as a set.
+--- are already being made again, the messages of its failures, as slots and as a set, and whether there
+--- were such results.
 ---@param stage luastream.Stage
----@return fun(batch: luastream.Batch): luastream.Batch, luastream.RetrySlot[], luastream.OriginSet
+---@return fun(batch: luastream.Batch): luastream.Batch, luastream.RetrySlot[], luastream.OriginSet, boolean
 function rerun.sorter(stage)
   ---@type table<integer, luastream.OriginSet?> by lane: what the latest retry there runs again
   local latest = {}
   local in_place = not stage.node.args.queue and stage.node or nil
   return function(batch)
-    local lane = batch.lane
+    local lane, had_any = batch.lane, false
     local is_late = failures.are_late(batch)
     if latest[lane] and batch.mark == C.LS_DATA and not is_late then
-      local had_any
       batch, had_any = rerun.without_replaced(batch, latest[lane], in_place)
       if not had_any then latest[lane] = nil end
     end
     local slots, chosen = rerun.choose(stage, batch)
     if slots[1] and not is_late then latest[lane] = chosen end
-    return batch, slots, chosen
+    return batch, slots, chosen, had_any
   end
 end
 

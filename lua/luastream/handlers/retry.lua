@@ -117,13 +117,21 @@ local function in_place(stage, job, emit)
     job:discard(stage, batch)
   end
   local window, sort = Window.new(leave, BATCHES_WAITING), rerun.sorter(stage)
+  ---@type table<integer, integer> by a batch's lane: that in `window` of the latest retry
+  local latest = {}
   return function(arrived)
-    local batch, slots, chosen = sort(arrived)
+    local batch, slots, chosen, has_withdrawn = sort(arrived)
+    -- What has lost results to a retry must not count as delivered before that is over.
+    local behind = has_withdrawn and not is_ordered and latest[batch.lane]
+    if not slots[1] and behind then
+      return window:add(behind, function() leave(batch) end)
+    end
     if not slots[1] then return window:pass(batch) end
     if not overlaps then return persist(job, stage, batch, slots, chosen, leave) end
     retries = retries + 1
-    local lane, pieces =
-      is_ordered and batch.lane or -(retries % BATCHES_WAITING) - 1, scheduler.queue()
+    local lane = is_ordered and batch.lane or behind or -(retries % BATCHES_WAITING) - 1
+    local pieces = scheduler.queue()
+    latest[batch.lane] = lane
     scheduler.spawn(function()
       persist(job, stage, batch, slots, chosen, function(...) pieces:push { ... } end)
       pieces:push(false)

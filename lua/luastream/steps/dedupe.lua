@@ -180,7 +180,12 @@ function Deduper:admit(batch, keys, emit)
     end
     if not name then
       C.ls_batch_add(piece.batch, record)
-    elseif claim and claim.withdrawn and record.envelope.attempt > 1 then
+    elseif
+      claim
+      and claim.withdrawn
+      and claim.serial == record.serial
+      and record.envelope.attempt > 1
+    then
       claim.withdrawn, claim.has_failed = false, false
       claim.tag, claim.result = origins.tag(record), record.piece
       C.ls_batch_add(piece.batch, record)
