@@ -123,6 +123,16 @@ describe("dedupe", function()
     assert.same({ "a", "b", "c" }, lines)
   end)
 
+  it("does not remember a result that a retry queue withdraws", function()
+    local lines =
+      box:lines [[ls.from({ { "a" }, { "b", "a", "c" } }):flat_map(function(l) return l end)
+      :dedupe(ls.cache("memory:"), function(text) return text end)
+      :map(function(text, msg) assert(text ~= "b" or msg.attempt > 1) return text end)
+      :retry({ delay = 0.01, queue = "stream:again?group=g" }):to("-")]]
+    table.sort(lines)
+    assert.same({ "a", "b", "c" }, lines)
+  end)
+
   it("does not let a retried twin take the place of its first", function()
     local lines =
       box:lines [[ls.from({ { "a!" }, { "b", "a!" }, { "a" } }):flat_map(function(l) return l end)

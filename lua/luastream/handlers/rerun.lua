@@ -176,10 +176,10 @@ end
 function rerun.delay(args, tries) return args.delay * args.backoff ^ (tries - 1) end
 
 --- Makes the first step of a retry. It takes over a batch, and returns it without the results that
---- are already being made again, the messages of its failures, as slots and as a set, and whether there
---- were such results.
+--- are already being made again, the messages of its failures, as slots and as a set, and, if there
+--- were such results, the set that they came of.
 ---@param stage luastream.Stage
----@return fun(batch: luastream.Batch): luastream.Batch, luastream.RetrySlot[], luastream.OriginSet, boolean
+---@return fun(batch: luastream.Batch): luastream.Batch, luastream.RetrySlot[], luastream.OriginSet, luastream.OriginSet?
 function rerun.sorter(stage)
   ---@type table<integer, luastream.OriginSet?> by lane: what the latest retry there runs again
   local latest = {}
@@ -191,9 +191,10 @@ function rerun.sorter(stage)
       batch, had_any = rerun.without_replaced(batch, latest[lane], in_place)
       if not had_any then latest[lane] = nil end
     end
+    local replaced = had_any and latest[lane] or nil
     local slots, chosen = rerun.choose(stage, batch)
     if slots[1] and not is_late then latest[lane] = chosen end
-    return batch, slots, chosen, had_any
+    return batch, slots, chosen, replaced
   end
 end
 

@@ -120,9 +120,9 @@ local function in_place(stage, job, emit)
   ---@type table<integer, integer> by a batch's lane: that in `window` of the latest retry
   local latest = {}
   return function(arrived)
-    local batch, slots, chosen, has_withdrawn = sort(arrived)
+    local batch, slots, chosen, replaced = sort(arrived)
     -- What has lost results to a retry must not count as delivered before that is over.
-    local behind = has_withdrawn and not is_ordered and latest[batch.lane]
+    local behind = replaced and not is_ordered and latest[batch.lane]
     if not slots[1] and behind then
       return window:add(behind, function() leave(batch) end)
     end

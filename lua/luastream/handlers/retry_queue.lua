@@ -176,11 +176,26 @@ local function route_of(routes, stamp)
   end
 end
 
+--- Tells the steps of a route that a message will come again from the queue.
+---@param route luastream.Stage[]
+---@param serial number
+local function forget(route, serial)
+  for _, guarded in ipairs(route) do
+    if guarded.forget then guarded.forget(serial) end
+  end
+end
+
 --- Takes over a batch: writes the messages of its slots to the queue, and passes on the rest.
 ---@param batch luastream.Batch
 ---@param slots luastream.RetrySlot[]
 ---@param chosen luastream.OriginSet
-function Queue:divert(batch, slots, chosen)
+---@param replaced luastream.OriginSet? queued earlier; more of their results have been taken out of it
+function Queue:divert(batch, slots, chosen, replaced)
+  for serial in pairs(replaced or {}) do
+    for _, route in ipairs(self.stage.routes) do
+      forget(route, serial)
+    end
+  end
   if not slots[1] then return batches.pass_on(self.emit, batch) end
   local mail, now = C.ls_batch_derive(batch), C.ls_now()
   for _, slot in ipairs(slots) do
@@ -197,9 +212,7 @@ function Queue:divert(batch, slots, chosen)
       from = route_name(route),
       passed = passed,
     })
-    for _, guarded in ipairs(route) do
-      if guarded.forget then guarded.forget(slot.origin.serial) end
-    end
+    forget(route, slot.origin.serial)
   end
   local rest = rerun.without_replaced(batch, chosen)
   self.queued = self.queued + 1
