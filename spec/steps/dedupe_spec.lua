@@ -133,6 +133,17 @@ describe("dedupe", function()
     assert.same({ "a", "b", "c" }, lines)
   end)
 
+  for _, queue in ipairs { "nil", '"stream:again?group=g"' } do
+    it("waits for twins that a retry brings after the end, with the queue " .. queue, function()
+      local script =
+        [[ls.from({ "a!", "a" }):map(function(text, msg) assert(msg.attempt > 1) return text end)
+        :dedupe(ls.cache("memory:"), function(text) return text:sub(1, 1) end)
+        :batch({ count = 9 }):flat_map(function(l) return l end):map(function(text) return assert(text:match "^.$") end)
+        :retry({ attempts = 2, delay = 0.05, queue = %s }):dead_letter("dead"):to("-")]]
+      assert.same({ "a" }, box:lines(script:format(queue)))
+    end)
+  end
+
   it("does not let a retried twin take the place of its first", function()
     local lines =
       box:lines [[ls.from({ { "a!" }, { "b", "a!" }, { "a" } }):flat_map(function(l) return l end)

@@ -324,6 +324,11 @@ function Queue:finish(marker)
   local feed, version = self.job.feeds[self.node], self.stage.version
   local function await_verdicts()
     self.verdicts:await(function(flush) self:flush(flush) end, marker.lane)
+    for _, route in ipairs(self.stage.routes) do
+      for _, guarded in ipairs(route) do
+        if guarded.await_held then guarded.await_held(marker.lane) end
+      end
+    end
   end
   self.input_ended = true
   repeat
@@ -369,7 +374,8 @@ function retry_queue.open(stage, job, emit)
 
   local sort = rerun.sorter(stage)
   return function(batch)
-    if batch.mark == C.LS_END then return self:finish(batch) end
+    -- The steps above must not be left inside this call: a twin may yet have to pass them.
+    if batch.mark == C.LS_END then return scheduler.spawn_method(self.finish, self, batch) end
     if batch.mark == C.LS_FLUSH then return self:flush(batch) end
     self:divert(sort(batch))
   end

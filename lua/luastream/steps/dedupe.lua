@@ -25,6 +25,9 @@ local RENUMBERS = { batch = true, catch = true, unarchive = true }
 ---@field twins luastream.Batch[]? each holds one
 ---@field sibling luastream.Claim? another of the same source message
 
+---@class luastream.Stage
+---@field await_held fun(lane: integer)? waits for the twins that a retry queue has brought after the end
+
 --- Records that leave together, and get their verdict together.
 ---@class luastream.Piece
 ---@field batch luastream.Batch
@@ -71,7 +74,8 @@ end
 ---@param piece luastream.Piece
 ---@param emit luastream.Emit
 function Deduper:send(piece, emit)
-  if piece.claims[1] then
+  -- A retry may bring a failure back as a twin, so the end waits for that too.
+  if piece.claims[1] or (piece.batch.failures > 0 and self.stage.awaits_retry) then
     self.verdicts:watch(piece.batch, function(delivered)
       for _, claim in ipairs(piece.claims) do
         self:resolve(claim, delivered)
@@ -304,6 +308,7 @@ return {
     local function withdraw(claim) claim.withdrawn = true end
     deduper:listen_below(stage, true, {})
     function stage.forget(serial) deduper:each_claim(serial, release) end
+    function stage.await_held(lane) deduper.verdicts:await(deduper.emit, lane) end
     function stage.withdraw(serial) deduper:each_claim(serial, withdraw) end
     return function(emit, for_retry)
       local pass_marker = for_retry and emit or function(marker) deduper:pass_marker(marker) end
