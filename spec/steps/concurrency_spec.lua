@@ -9,6 +9,15 @@ describe("concurrency", function()
 
   local function simulate(body) return table.concat(box:lines(SIMULATED .. body), " ") end
 
+  it("lets nothing pass a message whose retry a drain has cut off", function()
+    local lines = box:lines [[ls.from({ 1, 2, 3 }):map(function(n, msg)
+        if msg.attempt > 1 and os.execute "kill $PPID" then ls.sleep(0.3) end
+        return n
+      end):map(function(n, msg) return assert((n ~= 2 or msg.attempt > 1) and n) end, { concurrency = 2 })
+      :retry({ delay = 0.05 }):to "-"]]
+    assert.same({ "1" }, lines)
+  end)
+
   it("overlaps so many calls and no more, across batches, and keeps their order", function()
     local lines = box:lines(
       SIMULATED

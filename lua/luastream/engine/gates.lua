@@ -41,17 +41,19 @@ function Job:satisfy(stage)
   self.changed:notify()
 end
 
+---@param batch luastream.Batch
+local function is_retried(batch) return batch.count > 0 and batch.records[0].envelope.attempt > 1 end
+
 --- Whether a stage takes a batch no further. One that nobody below wants any more, or that hands back,
 --- still serves retries, since those are of messages that it has begun.
 ---@param stage luastream.Stage
 ---@param batch luastream.Batch
 ---@return boolean
 function Job.refuses(stage, batch)
-  local is_retried = batch.count > 0 and batch.records[0].envelope.attempt > 1
   local is_dropped = stage.dropping and stage.dropping[batch.lane]
   return stage.closed
     or is_dropped
-    or ((stage.unwanted or stage.hands_back) and not is_retried)
+    or ((stage.unwanted or stage.hands_back) and not is_retried(batch))
     or false
 end
 
@@ -156,6 +158,9 @@ function Job:discard(stage, batch, first)
     local comes_back = (stage.version.retired or self.awaits_edits) and not self.draining
     for source in pairs(comes_back and {} or sources) do
       self.cut_short[source] = true
+    end
+    if is_retried(batch) and (self.draining or self:is_revoked(batch.lane)) then
+      self.cut_retries[batch.lane] = true
     end
     if batch.count > 0 then return C.ls_batch_abandon(batch, first or 0) end
   end

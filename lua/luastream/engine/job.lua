@@ -25,6 +25,7 @@ local C = core.C
 ---@field cut_short table<luastream.Endpoint, true> sources that were not read to their end
 ---@field changed luastream.Condition
 ---@field private revoked table<integer, number> since when, by lane: another reader will get its messages
+---@field cut_retries table<integer, true> lanes on which a step has given up a message that was run again
 ---@field private kept_by_step table<string, table>
 ---@field private is_aborted boolean?
 ---@field private stopped_on_message boolean?
@@ -42,6 +43,7 @@ function Job.new(awaits_edits)
     feeds = {},
     feed_of = {},
     revoked = {},
+    cut_retries = {},
     cut_short = {},
     kept_by_step = {},
     changed = scheduler.condition(),

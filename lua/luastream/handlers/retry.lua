@@ -75,6 +75,7 @@ local function persist(job, stage, batch, slots, chosen, emit)
       end
     end
     batch = put_in_place(batch, rerun.run(stage, batch, slots), slots, chosen)
+    if job.cut_retries[batch.lane] then return emit(batch, true) end
     slots, chosen = rerun.choose(stage, batch)
   end
   emit(batch)
