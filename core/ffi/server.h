@@ -1,6 +1,7 @@
 /* Serving HTTP. */
 #pragma once
 
+#include "ffi/batch.h"
 #include "ffi/loop.h"
 
 typedef struct ls_server ls_server;
@@ -18,10 +19,9 @@ typedef struct {
 typedef struct {
   const char *method;
   const char *target; /* the path and the query, as they were sent */
-  const char *host, *origin;
   ls_slice body;      /* empty unless it is authorised */
   bool is_authorised; /* it has the token as a bearer's */
-  uint16_t refusal;   /* the status for a limit that it is past, or 0 */
+  uint16_t refusal;   /* 0, the status for a limit that it is past, or 403 from another origin */
 } ls_request;
 
 /* Listens on the loop of `port`, for that loop's thread only, and sends LS_REQUEST. The loop frees
@@ -32,3 +32,16 @@ int ls_server_port(const ls_server *server);
 /* `headers` are names and values by turns, then null. */
 void ls_request_answer(ls_request *request, int status, const char **headers, const char *body,
                        uint32_t length);
+
+typedef enum {
+  LS_NO_DOCUMENT,
+  LS_ONE_DOCUMENT,
+  LS_DOCUMENT_LIST, /* an array, or several one after another */
+  LS_BROKEN_DOCUMENT,
+  LS_TOO_MANY_DOCUMENTS
+} ls_contents;
+
+/* Adds all the documents of a request's body to a batch, or none, and returns an `ls_contents`.
+ * For a broken one it sets `*problem`, which the caller frees. */
+int ls_body_split(const ls_slice *body, ls_batch *batch, uint32_t most_documents,
+                  uint32_t max_message, char **problem);

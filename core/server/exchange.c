@@ -9,22 +9,33 @@ enum { MOST_BODIES = 16 };
 /* A client that does not wait for leave to send would miss an early answer, so a body that is too
  * large is read and dropped, up to this many times the limit. */
 enum { MOST_DROPPED = 4 };
+/* To suspend a connection and resume it takes three system calls, so it first lingers for about as
+ * long as a commit takes. */
+enum { LINGER_MILLISECONDS = 3 };
 
 struct ls_exchange {
   ls_request request;
   ls_server *server;
   ls_connection *connection; /* null once that is done with it */
   ls_arena head, body;
+  size_t body_length;
   enum { BEGUN, READING, ASKED, SUSPENDED, ANSWERED } state;
   struct MHD_Response *response;
   unsigned status;
-  bool is_aborted;
+  uint64_t asked_at; /* by the loop's clock */
+  bool has_piece, is_aborted;
 };
+
+static void free_body(ls_exchange *self) {
+  self->server->body_bytes -= self->body_length;
+  self->body_length = 0;
+  ls_arena_free(&self->body);
+}
 
 static void free_exchange(ls_exchange *self) {
   if (self->response) MHD_destroy_response(self->response);
   ls_arena_free(&self->head);
-  ls_arena_free(&self->body);
+  free_body(self);
   free(self);
 }
 
@@ -43,7 +54,6 @@ void *ls_exchange_begin(void *server, const char *target, struct MHD_Connection 
   self->connection =
       MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
   self->connection->exchange = self;
-  self->body.meter = &self->server->body_bytes;
   self->request.target = keep(self, target);
   ls_server_expect(server, self->connection);
   return self;
@@ -76,17 +86,25 @@ static bool has_token(const ls_exchange *self) {
   return strlen(given) == strlen(token) && CRYPTO_memcmp(given, token, strlen(token)) == 0;
 }
 
+/* Whether a page of another origin has sent it. */
+static bool is_foreign(const ls_exchange *self) {
+  const char *origin = header(self, "Origin");
+  if (!origin) return false;
+  const char *host = header(self, "Host");
+  const char *slashes = strstr(origin, "://");
+  return !host || !slashes || strcmp(slashes + strlen("://"), host) != 0;
+}
+
 /* Returns whether the answer should wait for the body. */
 static bool read_head(ls_exchange *self, const char *method) {
   ls_request *request = &self->request;
   request->method = keep(self, method);
-  request->host = keep(self, header(self, "Host"));
-  request->origin = keep(self, header(self, "Origin"));
   request->is_authorised = has_token(self);
   const char *declared = header(self, "Content-Length");
   double length = declared ? strtod(declared, NULL) : 0;
   double most = self->server->options.most_body_bytes;
   if (length > most) request->refusal = MHD_HTTP_CONTENT_TOO_LARGE;
+  if (is_foreign(self)) request->refusal = MHD_HTTP_FORBIDDEN;
   if (self->connection->is_surplus) request->refusal = MHD_HTTP_SERVICE_UNAVAILABLE;
   self->state = READING;
   return !request->refusal || (!header(self, "Expect") && length <= most * MOST_DROPPED);
@@ -96,37 +114,49 @@ static void read_piece(ls_exchange *self, const char *piece, size_t length) {
   ls_request *request = &self->request;
   size_t most = self->server->options.most_body_bytes;
   if (request->refusal || !request->is_authorised) return;
-  if (atomic_load(&self->server->body_bytes) > most * MOST_BODIES)
+  if (self->server->body_bytes + length > most * MOST_BODIES)
     request->refusal = MHD_HTTP_SERVICE_UNAVAILABLE;
-  if (ls_arena_open_length(&self->body) + length > most)
-    request->refusal = MHD_HTTP_CONTENT_TOO_LARGE;
-  if (!request->refusal) ls_arena_put(&self->body, piece, length);
+  if (self->body_length + length > most) request->refusal = MHD_HTTP_CONTENT_TOO_LARGE;
+  if (request->refusal) return free_body(self);
+  ls_arena_put(&self->body, piece, length);
+  self->body_length += length;
+  self->server->body_bytes += length;
+}
+
+static void ask(ls_exchange *self) {
+  self->request.body = ls_arena_close(&self->body);
+  self->connection->due = 0;
+  self->state = ASKED;
+  self->asked_at = uv_now(self->server->timer.loop);
+  ls_port_send(&self->server->port, LS_REQUEST, 0, self);
 }
 
 /* Called for the head, for each piece of the body, and then each time the server runs until there
- * is an answer. Most come before the next run, and so cost no suspension. */
-enum MHD_Result ls_exchange_advance(void *server, struct MHD_Connection *handle, const char *path,
+ * is an answer. */
+enum MHD_Result ls_exchange_advance(void *object, struct MHD_Connection *handle, const char *path,
                                     const char *method, const char *version, const char *piece,
                                     size_t *piece_length, void **exchange) {
   (void)path, (void)version;
+  ls_server *server = object;
   ls_exchange *self = *exchange;
-  if (((ls_server *)server)->freeing || self->is_aborted) return MHD_NO;
+  if (server->freeing || self->is_aborted) return MHD_NO;
   if (self->state == ANSWERED) return MHD_queue_response(handle, self->status, self->response);
   if (*piece_length > 0) {
+    server->run.is_uploading |= self->has_piece;
+    self->has_piece = true;
     read_piece(self, piece, *piece_length);
     *piece_length = 0;
     return MHD_YES;
   }
   bool is_early = self->state == BEGUN;
   if (is_early && read_head(self, method)) return MHD_YES;
-  bool suspends = is_early || self->state == ASKED;
-  if (self->state == READING) {
-    self->request.body = ls_arena_close(&self->body);
-    self->connection->due = 0;
-    ls_port_send(&self->server->port, LS_REQUEST, 0, self);
+  if (self->state == READING) ask(self);
+  if (!is_early && uv_now(server->timer.loop) < self->asked_at + LINGER_MILLISECONDS) {
+    server->run.has_lingerers = true;
+    return MHD_YES;
   }
-  self->state = suspends ? SUSPENDED : ASKED;
-  if (suspends) MHD_suspend_connection(handle);
+  self->state = SUSPENDED;
+  MHD_suspend_connection(handle);
   return MHD_YES;
 }
 
@@ -139,7 +169,7 @@ void ls_request_answer(ls_request *request, int status, const char **headers, co
     free_exchange(self);
     return;
   }
-  ls_arena_free(&self->body);
+  free_body(self);
   self->status = (unsigned)status;
   self->response = MHD_create_response_from_buffer(length, (void *)body, MHD_RESPMEM_MUST_COPY);
   for (; *headers; headers += 2) MHD_add_response_header(self->response, headers[0], headers[1]);

@@ -29,9 +29,12 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
 static void run_if_roused(uv_check_t *check) {
   ls_server *self = check->data;
   if (!uv_is_active((uv_handle_t *)&self->roused)) return;
+  self->run.has_lingerers = self->run.is_uploading = false;
   MHD_run(self->daemon);
   MHD_UNSIGNED_LONG_LONG milliseconds;
   bool has_timeout = MHD_get_timeout(self->daemon, &milliseconds) == MHD_YES;
+  /* To libmicrohttpd a request that lingers is work to be done at once. Its answer rouses us. */
+  if (self->run.has_lingerers && !self->run.is_uploading) milliseconds = 1;
   if (has_timeout && milliseconds == 0) return;
   uv_idle_stop(&self->roused);
   if (has_timeout) uv_timer_start(&self->timer, on_timer, milliseconds, 0);

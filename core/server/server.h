@@ -27,7 +27,11 @@ struct ls_server {
   uv_timer_t timer, sweeper;
   ls_connection *connections;
   uint32_t connection_count;
-  atomic_size_t body_bytes; /* of all requests */
+  size_t body_bytes; /* of all requests */
+  struct {
+    bool has_lingerers; /* requests wait for their answers, and are not suspended */
+    bool is_uploading;  /* a body of several pieces is being read */
+  } run;                /* what libmicrohttpd's latest has met */
   bool freeing;
 };
 

@@ -1,14 +1,21 @@
---- Appends what is posted. While a commit is under way, POSTs gather, and then share a block and a sync.
+--- Appends what is posted, and answers. While a commit is under way, POSTs gather, and then share a block
+--- and a sync. No task waits for each, since that would cost as much as the rest of its Lua.
 local C = require("luastream.core").C
+local listener = require "luastream.server.listener"
+local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"
+
+---@class luastream.Post
+---@field request luastream.ServerRequest
+---@field stream string
+---@field before integer records in its round's batch
+---@field count integer? of its own, if it is answered with a list
 
 --- The POSTs that go to the store together.
 ---@class luastream.Round
 ---@field batches table<string, luastream.Batch> by stream
----@field commits table<string, luastream.Commit>
----@field posts integer
+---@field posts luastream.Post[]
 ---@field may_leave luastream.Condition
----@field is_over luastream.Condition
 
 ---@class luastream.Appender
 ---@field private store luastream.EmbeddedStore
@@ -31,50 +38,91 @@ function Appender.new(store, limits)
   }, Appender)
 end
 
---- It begins once the requests that came with the round's first have been added.
+---@param post luastream.Post
+---@param commit luastream.Commit one that is over
+---@return luastream.ServerReply
+local function reply_to(post, commit)
+  if not commit.result then return replies.json({ error = commit:await() }, 500) end
+  local first = commit.result + post.before
+  if not post.count then return replies.text(('{"location":%d}'):format(first)) end
+  local locations = {}
+  for i = 1, post.count do
+    locations[i] = ("%d"):format(first + i - 1)
+  end
+  return replies.text(('{"location_list":[%s]}'):format(table.concat(locations, ",")))
+end
+
+--- A stream whose POSTs were all refused is left out, so it is not made.
+---@private
+---@param round luastream.Round
+---@return table<string, luastream.Commit>
+function Appender:submit(round)
+  local commits = {}
+  for _, post in ipairs(round.posts) do
+    if not commits[post.stream] then
+      local change = self.store:change()
+      C.ls_change_append(change, post.stream, round.batches[post.stream])
+      commits[post.stream] = self.store:submit(change)
+    end
+  end
+  for _, batch in pairs(round.batches) do
+    C.ls_batch_settle(batch)
+  end
+  return commits
+end
+
+--- Waits for the commit that is under way. Without one, it lets in the POSTs that are here already:
+--- the first of a burst would otherwise take a sync for itself, and hold up the rest.
+---@private
+---@param round luastream.Round the open one
+function Appender:gather(round)
+  if self.under_way > 0 then return round.may_leave:wait(self.most_seconds) end
+  local due = C.ls_clock() + self.most_seconds
+  repeat
+    local before = #round.posts
+    scheduler.pause()
+  until #round.posts == before or round ~= self.open or C.ls_clock() >= due
+end
+
 ---@private
 ---@param round luastream.Round
 function Appender:commit(round)
-  if round == self.open and self.under_way > 0 then round.may_leave:wait(self.most_seconds) end
-  self.open, self.under_way = self.open ~= round and self.open or nil, self.under_way + 1
-  for stream, batch in pairs(round.batches) do
-    local change = self.store:change()
-    C.ls_change_append(change, stream, batch)
-    C.ls_batch_settle(batch)
-    round.commits[stream] = self.store:submit(change)
-  end
+  if round == self.open then self:gather(round) end
+  if round == self.open then self.open = nil end
+  self.under_way = self.under_way + 1
+  local commits = self:submit(round)
   self.store:await_all()
   self.under_way = self.under_way - 1
   if self.open and self.under_way == 0 then self.open.may_leave:notify() end
-  round.is_over:notify()
+  for _, post in ipairs(round.posts) do
+    listener.answer(post.request, reply_to(post, commits[post.stream]))
+  end
 end
 
---- Takes over a batch of healthy records. Returns the location of the first, once all are durable.
---- Raises if the store has failed.
+---@private
+---@return luastream.Round
+function Appender:begin()
+  local round = { batches = {}, posts = {}, may_leave = scheduler.condition() }
+  self.open = round
+  scheduler.spawn(function() self:commit(round) end)
+  return round
+end
+
+--- Takes a request over, unless `add` raises. It is answered once its records are durable.
+---@param request luastream.ServerRequest
 ---@param stream string
----@param batch luastream.Batch
----@return number
-function Appender:append(stream, batch)
-  local round = self.open
-  if not round then
-    round = {
-      batches = {},
-      commits = {},
-      posts = 0,
-      may_leave = scheduler.condition(),
-      is_over = scheduler.condition(),
-    }
-    scheduler.spawn(function() self:commit(round) end)
-  end
-  local gathered = round.batches[stream]
-  local before = gathered and gathered.count or 0
-  if gathered then C.ls_batch_absorb(gathered, batch) end
-  round.batches[stream], round.posts = gathered or batch, round.posts + 1
-  self.open = round.posts < self.most_posts and round or nil
-  if not self.open then round.may_leave:notify() end
-  round.is_over:wait()
-  local commit = round.commits[stream]
-  return (commit.result or error(commit:await(), 0)) + before
+---@param add fun(batch: luastream.Batch, body: any): boolean as `streams.add_documents`
+function Appender:post(request, stream, add)
+  local round = self.open or self:begin()
+  local batch = round.batches[stream] or C.ls_batch_new(nil, 0)
+  round.batches[stream] = batch
+  local before = batch.count
+  local count = add(batch, request.body) and batch.count - before or nil
+  round.posts[#round.posts + 1] =
+    { request = request, stream = stream, before = before, count = count }
+  if #round.posts < self.most_posts then return end
+  self.open = nil
+  round.may_leave:notify()
 end
 
 return Appender

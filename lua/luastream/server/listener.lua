@@ -3,23 +3,26 @@ local core = require "luastream.core"
 local ffi = require "ffi"
 local scheduler = require "luastream.engine.scheduler"
 
-local C = core.C
+local C, REQUEST = core.C, ffi.typeof "ls_request *"
 
 ---@class luastream.ServerRequest
+---@field package handle any an `ls_request *`
 ---@field method string
 ---@field path string as it was sent
 ---@field query string without its question mark
 ---@field values table<string, string> the query's, once a router has read it
 ---@field body any an `ls_slice`, valid until the answer
 ---@field is_authorised boolean
----@field is_foreign boolean a page of another origin has sent it
----@field refusal integer? the status for a limit that it is past
+---@field refusal integer? 403 if a page of another origin has sent it, or the status for a limit that it is past
 
 ---@class luastream.ServerReply
 ---@field status integer
 ---@field type string
 ---@field body string
 ---@field headers string[]? more names and values, by turns
+
+--- It may wait. If it returns nothing, it has seen to it that `listener.answer` is called later.
+---@alias luastream.ServerHandler fun(request: luastream.ServerRequest): luastream.ServerReply?
 
 ---@class luastream.ListenerOptions
 ---@field host string
@@ -62,60 +65,65 @@ local function request_of(asked)
   local target = ffi.string(asked.target)
   local mark = target:find("?", 1, true) or #target + 1
   return {
+    handle = asked,
     method = ffi.string(asked.method),
     path = target:sub(1, mark - 1),
     query = target:sub(mark + 1),
     body = asked.body,
     is_authorised = asked.is_authorised,
-    is_foreign = asked.origin ~= nil and (asked.host == nil or ffi
-      .string(asked.origin)
-      :match "^https?://(.*)" ~= ffi.string(asked.host)),
     refusal = asked.refusal > 0 and asked.refusal or nil,
   }
 end
 
 local headers = ffi.new "const char *[32]"
 
----@param asked any
+---@param request luastream.ServerRequest
 ---@param reply luastream.ServerReply
-local function answer(asked, reply)
+function listener.answer(request, reply)
   local count = reply.headers and #reply.headers or 0
   for i = 1, count do
     headers[3 + i] = reply.headers[i]
   end
   headers[0], headers[1] = "Content-Type", reply.type
   headers[2], headers[3], headers[4 + count] = "X-Content-Type-Options", "nosniff", nil
-  C.ls_request_answer(asked, reply.status, headers, reply.body, #reply.body)
+  C.ls_request_answer(request.handle, reply.status, headers, reply.body, #reply.body)
+end
+
+--- Makes the port for a server's requests. One task takes them in turn, since a new one costs more than
+--- most answers. Another stands behind it, in case it waits.
+---@param handle luastream.ServerHandler
+---@return luastream.Port
+local function take_requests(handle)
+  local waiting, has_relief, work = scheduler.queue(), false, nil
+  local function call_relief()
+    if not has_relief then scheduler.spawn(work) end
+    has_relief = true
+  end
+  function work()
+    has_relief = false
+    while waiting:length() > 0 do
+      local request = waiting:pop()
+      if waiting:length() > 0 then call_relief() end
+      local reply = handle(request)
+      if reply then listener.answer(request, reply) end
+    end
+  end
+  return scheduler.listen(function(event)
+    waiting:push(request_of(ffi.cast(REQUEST, event.pointer)))
+    call_relief()
+  end)
 end
 
 --- Returns the server's URL, or nil and why it cannot listen.
 ---@param options luastream.ListenerOptions
----@param handle fun(request: luastream.ServerRequest): luastream.ServerReply it may wait
+---@param handle luastream.ServerHandler
 ---@return string? url
 ---@return string? problem
 function listener.start(options, handle)
-  -- Tasks are used again: a new one costs more than most answers.
-  local waiting, idle = scheduler.queue(), {}
-  local function work()
-    local called = scheduler.condition()
-    while true do
-      while waiting:length() > 0 do
-        local asked = waiting:pop()
-        answer(asked, handle(request_of(asked)))
-      end
-      idle[#idle + 1] = called
-      called:wait()
-    end
-  end
-  local requests = scheduler.listen(function(event)
-    waiting:push(ffi.cast("ls_request *", event.pointer))
-    if not idle[1] then return scheduler.spawn(work) end
-    table.remove(idle):notify()
-  end)
   local problem, port = ffi.new "const char *[1]", tostring(options.port)
   listener.anchored = options
   local server = C.ls_server_new(
-    requests,
+    take_requests(handle),
     ffi.new("ls_server_options", {
       host = options.host,
       port = port,

@@ -42,12 +42,12 @@ local ROUTES = {
   },
 }
 
-local NO_VALUES = {}
+local NONE = {}
 
 ---@param query string
 ---@return table<string, string>
 local function values_of(query)
-  if query == "" then return NO_VALUES end
+  if query == "" then return NONE end
   local values = {}
   for name, value in query:gmatch "([^&=]+)=?([^&]*)" do
     values[name] = address_of.unescape((value:gsub("%+", " ")))
@@ -74,11 +74,11 @@ end
 
 ---@param server luastream.Server
 ---@param request luastream.ServerRequest
----@return luastream.ServerReply
+---@return luastream.ServerReply?
 local function dispatch(server, request)
   local first, rest = request.path:match "^/([^/]*)/?(.*)"
   if rest and rest:sub(-1) == "/" then rest = rest:sub(1, -2) end
-  for _, route in ipairs(ROUTES[first] or {}) do
+  for _, route in ipairs(ROUTES[first] or NONE) do
     local found, _, one, two = rest:find(route[1])
     local handle = found and route[request.method == "HEAD" and "GET" or request.method]
     if handle then
@@ -96,8 +96,9 @@ end
 ---@param server luastream.Server
 ---@param status integer
 ---@return string
-local function limit_words(server, status)
+local function refusal_words(server, status)
   local api = server.config.api
+  if status == 403 then return "pages of another origin may not use this server" end
   return status == 413 and ("a body may have %d bytes"):format(api.max_body)
     or ("the server takes %d connections, and 16 of the largest bodies, at once; try again"):format(
       api.max_connections
@@ -128,14 +129,11 @@ local OPEN = { ["/healthz"] = true, ["/ready"] = true, ["/metrics"] = true }
 
 ---@param server luastream.Server
 ---@param request luastream.ServerRequest
----@return luastream.ServerReply
+---@return luastream.ServerReply?
 local function admit(server, request)
   local reads = request.method == "GET" or request.method == "HEAD"
-  if request.is_foreign then
-    replies.refuse(403, "pages of another origin may not use this server")
-  end
   if request.refusal then
-    replies.refuse(request.refusal, "%s", limit_words(server, request.refusal))
+    replies.refuse(request.refusal, "%s", refusal_words(server, request.refusal))
   end
   if reads and OPEN[request.path] then
     return assert(metrics.answer(request.path, server:monitors(), server:obstacle()))
@@ -156,7 +154,7 @@ end
 
 ---@param server luastream.Server
 ---@param request luastream.ServerRequest
----@return luastream.ServerReply
+---@return luastream.ServerReply?
 return function(server, request)
   local ok, result = xpcall(admit, trace, server, request)
   if ok then return result end

@@ -13,6 +13,7 @@ local MOST_SERVICES = 1000
 
 ---@class luastream.Services
 ---@field by_id table<string, luastream.Service>
+---@field private by_state_stream table<string, luastream.Service>? made anew after each change
 ---@field private server luastream.Server
 ---@field private lock luastream.Lock for changes, which may concern several
 local Services = {}
@@ -47,6 +48,20 @@ function Services:find(id)
   return self.by_id[id] or replies.refuse(404, 'there is no service "%s"', id)
 end
 
+--- The service whose `state_stream` has a name, if one has.
+---@param name string
+---@return luastream.Service?
+function Services:shown_by(name)
+  if not self.by_state_stream then
+    self.by_state_stream = {}
+    for _, service in ipairs(self:list()) do
+      local shown = service.record.definition.state_stream
+      if shown then self.by_state_stream[shown] = service end
+    end
+  end
+  return self.by_state_stream[name]
+end
+
 ---@return table<string, number> by stream and group
 function Services:positions()
   local positions = {}
@@ -79,6 +94,7 @@ end
 function Services:exclusively(change)
   self.lock:acquire()
   local ok, problem = pcall(change)
+  self.by_state_stream = nil
   self.lock:release()
   if not ok then error(problem, 0) end
 end

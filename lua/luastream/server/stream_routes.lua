@@ -14,16 +14,6 @@ local routes = {}
 
 -- State streams -----------------------------------------------------------------------------------
 
---- The service whose `state_stream` has a name, if one has.
----@param server luastream.Server
----@param name string
----@return luastream.Service?
-local function shown_by(server, name)
-  for _, service in pairs(server.services.by_id) do
-    if service.record.definition.state_stream == name then return service end
-  end
-end
-
 --- The latest location of each key in a stream. It goes on from where the last request left off.
 ---@param store luastream.EmbeddedStore
 ---@param service luastream.Service
@@ -69,7 +59,7 @@ end
 ---@param name string
 local function check_writable(server, name)
   streams.check_name(name)
-  if shown_by(server, name) then
+  if server.services:shown_by(name) then
     replies.refuse(409, 'the stream "%s" shows the state of a service', name)
   end
 end
@@ -83,7 +73,7 @@ function routes.list(server) return replies.list(streams.list(server.store)) end
 
 function routes.describe(server, _, name)
   streams.check_name(name)
-  local state = shown_by(server, name) and { name = name, first = 0, count = 1, size = 0 }
+  local state = server.services:shown_by(name) and { name = name, first = 0, count = 1, size = 0 }
   return replies.json(streams.find(server.store, name) or state or refuse_missing(name))
 end
 
@@ -147,7 +137,7 @@ end
 function routes.get(server, request, name, which)
   streams.check_name(name)
   local from, last = which:match "^(%d+)%-(.*)$"
-  local service = not streams.find(server.store, name) and shown_by(server, name)
+  local service = not streams.find(server.store, name) and server.services:shown_by(name)
   if service and (which == "_" or tonumber(from or which) == 0) then
     return from and replies.list { state_of(server, service) }
       or replies.json(state_of(server, service))
@@ -174,14 +164,8 @@ end
 
 function routes.post(server, request, name)
   check_writable(server, name)
-  local batch, is_list = streams.parse(request.body, request.values.format)
-  local count = batch.count
-  local first, locations = server.appender:append(name, batch), {}
-  if not is_list then return replies.text(('{"location":%d}'):format(first)) end
-  for i = 1, count do
-    locations[i] = ("%d"):format(first + i - 1)
-  end
-  return replies.text(('{"location_list":[%s]}'):format(table.concat(locations, ",")))
+  local add = request.values.format == "messages" and streams.add_messages or streams.add_documents
+  server.appender:post(request, name, add)
 end
 
 function routes.delete(server, _, name, from)

@@ -1,5 +1,4 @@
 --- The server's streams: documents in, and documents out.
-local batches = require "luastream.engine.batches"
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local definition = require "luastream.server.definition"
@@ -7,6 +6,7 @@ local envelopes = require "luastream.connectors.envelopes"
 local ffi = require "ffi"
 local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"
+local settings = require "luastream.settings"
 
 local C = core.C
 
@@ -127,78 +127,38 @@ end
 
 -- Posting -----------------------------------------------------------------------------------------
 
---- The documents of a body: one, or an array or lines of them. Refuses all if one is broken.
+local function refuse_count() replies.refuse(413, "a POST may have %d documents", MOST_IN_A_POST) end
+
+local broken = ffi.new "char *[1]"
+
+--- Adds the documents of a body to a batch: one, or an array or lines of them. Refuses all if one is
+--- broken, or if there is none.
+---@param batch luastream.Batch
 ---@param body any an `ls_slice`
----@return luastream.Batch
 ---@return boolean is_list
-local function split(body)
-  local text = C.ls_batch_new(nil, 0)
-  local marked = body.length >= 3 and ffi.string(body.data, 3) == "\239\187\191" and 3 or 0
-  local start = marked
-  while start < body.length and body.data[start] <= 32 and body.data[start] > 0 do
-    start = start + 1
+function streams.add_documents(batch, body)
+  local contents = C.ls_body_split(body, batch, MOST_IN_A_POST, settings.max_message, broken)
+  if contents == C.LS_BROKEN_DOCUMENT then replies.refuse(400, "%s", core.take_text(broken[0])) end
+  if contents == C.LS_TOO_MANY_DOCUMENTS then refuse_count() end
+  if contents == C.LS_NO_DOCUMENT then
+    replies.refuse(400, "the body is empty; send a JSON document, or an array or lines of them")
   end
-  local is_array = start < body.length and body.data[start] == ("["):byte()
-  local run = C.ls_batch_add_value(
-    text,
-    nil,
-    is_array and C.LS_JSON_RUN_OF_LISTS or C.LS_JSON_RUN,
-    body.data + marked,
-    body.length - marked
-  )
-  run.line = 1
-  local cursor, documents = batches.cursor(text), nil
-  cursor.stop_at_failure = true
-  repeat
-    cursor.out = C.ls_batch_derive(text)
-    while C.ls_cursor_next(cursor) do
-      C.ls_cursor_keep(cursor)
-    end
-    if documents then C.ls_batch_absorb(documents, cursor.out) end
-    documents = documents or cursor.out
-  until not C.ls_cursor_has_more(cursor)
-    or documents.failures > 0
-    or documents.count > MOST_IN_A_POST
-  C.ls_cursor_free(cursor)
-  C.ls_batch_settle(text)
-  return documents, is_array or documents.count > 1
+  return contents == C.LS_DOCUMENT_LIST
 end
 
---- As `split`, for lines of whole messages.
+--- As `add_documents`, for lines of whole messages.
+---@param batch luastream.Batch
 ---@param body any
----@return luastream.Batch
 ---@return boolean is_list
-local function split_messages(body)
-  local batch = C.ls_batch_new(nil, 0)
+function streams.add_messages(batch, body)
+  local before = batch.count
   for line in ffi.string(body.data, body.length):gmatch "[^\r\n]+" do
-    local number, _, problem = batch.count + 1, envelopes.add(batch, line)
-    if problem then
-      C.ls_batch_settle(batch)
-      replies.refuse(400, "message %d is wrong: %s", number, problem)
-    end
+    local number, _, problem = batch.count - before + 1, envelopes.add(batch, line)
+    if problem or number > MOST_IN_A_POST then batch.count = before end
+    if problem then replies.refuse(400, "message %d is wrong: %s", number, problem) end
+    if number > MOST_IN_A_POST then refuse_count() end
   end
-  return batch, true
-end
-
---- The records of a POST, and whether it is answered with a list. Refuses it if it has none.
----@param body any an `ls_slice`
----@param format string?
----@return luastream.Batch
----@return boolean is_list
-function streams.parse(body, format)
-  local batch, is_list = (format == "messages" and split_messages or split)(body)
-  local count, last = batch.count, batch.failures > 0 and batch.records + batch.count - 1
-  local problem = last
-      and ("line %d is not JSON: %s"):format(last.line, core.text(last.failure.message))
-    or count == 0
-      and not is_list
-      and "the body is empty; send a JSON document, or an array or lines of them"
-  if problem or count > MOST_IN_A_POST then C.ls_batch_settle(batch) end
-  if problem then replies.refuse(400, "%s", problem) end
-  if count > MOST_IN_A_POST then
-    replies.refuse(413, "a POST may have %d documents", MOST_IN_A_POST)
-  end
-  return batch, is_list
+  return true
 end
 
 return streams
