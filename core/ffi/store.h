@@ -36,6 +36,8 @@ void ls_change_cut(ls_change *change, const char *stream, double from);
 void ls_change_drop(ls_change *change, const char *stream);
 /* Removes a group's position in an input, with those of its folds. */
 void ls_change_forget(ls_change *change, const char *input, const char *group);
+/* Leaves a fold or a cache as if its name were new. The result is 1 if it had anything, else 0. */
+void ls_change_delete_state(ls_change *change, const char *name);
 /* Sets an entry. A null `value` removes it. */
 void ls_change_put(ls_change *change, const char *space, const char *key, uint32_t key_length,
                    const char *value, uint32_t length, double expires, double due);

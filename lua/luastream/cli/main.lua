@@ -7,14 +7,12 @@ local core = require "luastream.core"
 local ffi = require "ffi"
 local log = require "luastream.library.log"
 local scheduler = require "luastream.engine.scheduler"
+local signals = require "luastream.cli.signals"
 local tally = require "luastream.engine.tally"
 
 local C = core.C
 
-local SIGHUP = 1
 local PROGRESS_SECONDS = 0.2
---- A wrapper such as `timeout` signals both the process and its group: that is one request.
-local SAME_SIGNAL_SECONDS = 0.1
 --- A script that is still loading has nothing in flight, and may be stuck.
 local LOADING_GRACE_SECONDS = 2
 
@@ -36,7 +34,7 @@ local LOADING_GRACE_SECONDS = 2
 ---@param reason string
 local function give_up(watch, reason)
   watch.monitor:look()
-  local step, seconds = watch.monitor:stuck(SAME_SIGNAL_SECONDS)
+  local step, seconds = watch.monitor:stuck(signals.SAME_SECONDS)
   if step then log.report(Monitor.stuck_words(step, math.ceil(seconds))) end
   log.report(("luastream: %s; messages in flight were not delivered"):format(reason))
   for _, path in ipairs(watch.partials) do
@@ -66,19 +64,22 @@ local function note(watch, event)
 end
 
 ---@param watch luastream.Watch
----@param reloads boolean
-local function take_signal(watch, reloads)
-  if reloads then
+---@param can_reload boolean
+local function catch_signals(watch, can_reload)
+  local function reload()
     watch.wants_reload = not watch.monitor.memory
-    return watch.wants_reload or C.ls_port_send(watch.inbox, C.LS_RELOAD, 0, nil)
+    if not watch.wants_reload then C.ls_port_send(watch.inbox, C.LS_RELOAD, 0, nil) end
   end
-  watch.signalled_at, watch.monitor.is_draining = watch.signalled_at or C.ls_clock(), true
-  if C.ls_clock() > watch.signalled_at + SAME_SIGNAL_SECONDS then
-    give_up(watch, "stopped by a second signal")
-  end
-  watch.monitor:look()
-  C.ls_port_send(watch.inbox, C.LS_DRAIN, 0, nil)
-  watch.changed:notify()
+  signals.catch {
+    reload = can_reload and reload or nil,
+    drain = function()
+      watch.signalled_at, watch.monitor.is_draining = C.ls_clock(), true
+      watch.monitor:look()
+      C.ls_port_send(watch.inbox, C.LS_DRAIN, 0, nil)
+      watch.changed:notify()
+    end,
+    insist = function() give_up(watch, "stopped by a second signal") end,
+  }
 end
 
 --- Returns why it cannot, if so.
@@ -113,14 +114,10 @@ local function start(request)
     watch.status = 2
     return watch
   end
-  if request.command == "run" then C.ls_loop_catch_signals(core.context.loop) end
+  if request.command == "run" then catch_signals(watch, request.name ~= "-e") end
   local port, argument =
     scheduler.listen(function(event) note(watch, event) end), buffer.encode(request)
   watch.inbox = ffi.new("ls_port", C.ls_job_add_worker(job, port, argument, #argument), 0)
-  scheduler.listen(
-    function(event) take_signal(watch, event.value == SIGHUP and request.name ~= "-e") end,
-    0
-  )
   return watch
 end
 
@@ -155,7 +152,7 @@ return function(words)
   local ok, request = pcall(arguments.parse, words)
   if not ok then
     log.report(
-      words[1] and ("luastream: %s\nTry luastream --help."):format(request)
+      words[1] and ("luastream: %s\n%s"):format(request, arguments.hint(words[1]))
         or arguments.HELP:sub(1, -2)
     )
     return 2
@@ -168,10 +165,14 @@ return function(words)
     return 0
   end
   log.use_format(request.log_format)
-  if request.command == "repl" then return require "luastream.cli.repl"(request.arguments) end
+  if request.command == "repl" then
+    return require "luastream.cli.repl"(request.arguments[1], request.data)
+  end
   return scheduler.run(function()
     if request.command == "top" then return require "luastream.cli.top"(unpack(request.http)) end
-    if request.command == "streams" then return require "luastream.cli.streams"(request.data) end
+    if request.command == "streams" then
+      return require "luastream.cli.streams"(request.data, request.doomed)
+    end
     if request.command == "serve" then return require "luastream.server"(request) end
     return run(request)
   end)

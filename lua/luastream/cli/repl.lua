@@ -1,20 +1,18 @@
 local core = require "luastream.core"
-local log = require "luastream.library.log"
 local scheduler = require "luastream.engine.scheduler"
+local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
 
 --- Runs the REPL in this state, since its thread gets the terminal's signals. So the state becomes a
 --- job's worker, before the engine is loaded.
----@param words string[]
+---@param address string?
+---@param folder string? the store's
 ---@return integer status
-return function(words)
-  if words[2] or (words[1] or ""):find "^%-." then
-    log.report "usage: luastream repl [ADDRESS]"
-    return 2
-  end
+return function(address, folder)
   core.context.job, core.context.parent = core.C.ls_job_new(), scheduler.listen(function() end)
   tally.adopt(core.context.job)
-  local status = require "luastream.repl"(words[1])
+  settings.data = folder
+  local status = require "luastream.repl"(address)
   core.C.ls_job_free(core.context.job)
   return status
 end

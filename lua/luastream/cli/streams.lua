@@ -1,4 +1,4 @@
---- `luastream streams`: what the store holds. It only reads, so a pipeline may be running.
+--- `luastream streams`: what the store holds. But for `--delete` it only reads, so a pipeline may be running.
 local C = require("luastream.core").C
 local Store = require "luastream.store"
 local log = require "luastream.library.log"
@@ -64,15 +64,30 @@ local function describe(store)
   return table.concat(tables, "\n")
 end
 
+--- Raises if the store is in use, or has no such state.
+---@param store luastream.EmbeddedStore
+---@param name string
+---@return string
+local function delete(store, name)
+  local problem = store:claim()
+  if problem then error(problem, 0) end
+  local change = store:change()
+  C.ls_change_delete_state(change, name)
+  local commit = store:submit(change)
+  problem = commit:await() or commit.result == 0 and ("%s has no %s"):format(store.label, name)
+  return problem and error(problem, 0) or ("deleted %s\n"):format(name)
+end
+
 ---@param folder string?
+---@param doomed string? a state to delete
 ---@return integer status
-return function(folder)
+return function(folder, doomed)
   local store = Store.open(folder)
   if not C.ls_store_exists(store.handle) then
     log.report(("luastream: there is no store in %s"):format(folder or Store.DEFAULT_FOLDER))
     return 1
   end
-  local ok, text = pcall(describe, store)
+  local ok, text = pcall(doomed and delete or describe, store, doomed)
   if not ok then log.report("luastream: " .. text) end
   return ok and io.stdout:write(text) and io.stdout:flush() and 0 or 1
 end

@@ -16,7 +16,7 @@ local HOME_AND_CLEAR = "\27[H\27[J"
 ---@field at number
 ---@field obstacle string? why it is not ready
 ---@field families table<string, { labels: string, value: number }[]>
----@field values table<string, number> by name and labels
+---@field values table<string, number> by name and labels; also without `service`, for the sum of all
 
 ---@param url string
 ---@return luastream.Exchange
@@ -40,9 +40,11 @@ local function scrape(url)
   end
   local found, ready = { at = C.ls_clock(), families = {}, values = {} }, get(url .. "/ready")
   for name, labels, value in reply.content:gmatch "\nluastream_([%w_]+)([^\n]*) (%S+)" do
-    found.families[name], found.values[name .. labels] =
-      found.families[name] or {}, tonumber(value) or 0
-    table.insert(found.families[name], { labels = labels, value = tonumber(value) or 0 })
+    local number = tonumber(value) or 0
+    found.families[name], found.values[name .. labels] = found.families[name] or {}, number
+    table.insert(found.families[name], { labels = labels, value = number })
+    local total = name .. labels:gsub('^{service="[^"]*",?', "{"):gsub("^{}$", "")
+    if total ~= name .. labels then found.values[total] = (found.values[total] or 0) + number end
   end
   found.obstacle = ready.status == 503 and ready.content:match "[^\n]*" or nil
   return found

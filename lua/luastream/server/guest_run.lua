@@ -12,6 +12,7 @@ local C = core.C
 
 --- After an interruption. Only a call into C, such as a pattern that backtracks, outlasts it.
 local LAST_SECONDS = 3
+local SLOW_LOAD = "the script has not loaded within %s s; is it stuck in a loop?"
 
 ---@class luastream.GuestRun
 ---@field summary luastream.Summary? once the script has loaded
@@ -23,8 +24,8 @@ local LAST_SECONDS = 3
 ---@field package job any
 ---@field package inbox luastream.Port
 ---@field package timeout number for a load, or one call
----@field package loading_since number?
----@field package loads integer how many have ended, either way
+---@field package loading_since number
+---@field package loads integer how many have succeeded
 ---@field package report string? the first since the script last began to load
 ---@field package changed luastream.Condition
 local Run = {}
@@ -45,9 +46,7 @@ function Run:check_time()
   local step, seconds = self.monitor:stuck(self.timeout)
   if step then self:interrupt(Monitor.stuck_words(step, seconds)) end
   if not self.summary and C.ls_clock() > self.loading_since + self.timeout then
-    self:interrupt(
-      ("the script has not loaded within %s s; is it stuck in a loop?"):format(self.timeout)
-    )
+    self:interrupt(SLOW_LOAD:format(self.timeout))
   end
 end
 
@@ -120,11 +119,9 @@ function Run:await(seconds, test)
   return true
 end
 
---- Returns why the script did not load, if it did not.
----@return string?
+--- Waits until the script has loaded, or the job has ended.
 function Run:await_load()
   self:await(self.timeout + LAST_SECONDS, function() return self.summary end)
-  return not self.summary and self.error or nil
 end
 
 --- Waits for the end of a job that should have one soon. Returns its error.
@@ -145,11 +142,7 @@ function Run:reload()
   C.ls_port_send(self.inbox, C.LS_RELOAD, 0, nil)
   self:await(self.timeout, function() return self.loads > loads or self.report end)
   if self.loads > loads then return nil end
-  if not (self.report or self.status) then
-    self:interrupt(
-      ("the script has not loaded within %s s; is it stuck in a loop?"):format(self.timeout)
-    )
-  end
+  if not (self.report or self.status) then self:interrupt(SLOW_LOAD:format(self.timeout)) end
   local report = self.error or self.report or "it has ended"
   self.report = nil
   return report

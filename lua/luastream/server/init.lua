@@ -1,10 +1,10 @@
 --- `luastream serve`. The control state answers requests, and each service is a job of its own.
 local Appender = require "luastream.server.appender"
+local C = require("luastream.core").C
 local Services = require "luastream.server.services"
 local Store = require "luastream.store"
 local clients = require "luastream.clients"
 local config = require "luastream.server.config"
-local core = require "luastream.core"
 local files = require "luastream.connectors.files"
 local hash = require "luastream.library.hash"
 local history = require "luastream.server.history"
@@ -13,11 +13,8 @@ local listener = require "luastream.server.listener"
 local log = require "luastream.library.log"
 local route = require "luastream.server.router"
 local scheduler = require "luastream.engine.scheduler"
+local signals = require "luastream.cli.signals"
 local uuid = require "luastream.library.uuid"
-
-local C = core.C
-
-local SIGHUP, SAME_SIGNAL_SECONDS = 1, 0.1
 
 ---@class luastream.Server
 ---@field config table
@@ -104,24 +101,24 @@ end
 
 --- Returns when a signal has asked for the end, or the store has failed.
 function Server:await_end()
-  local ended, asked_at = scheduler.condition(), nil
+  local ended = scheduler.condition()
   local function finish()
     self.is_draining = true
     ended:notify()
   end
-  scheduler.listen(function(event)
-    if event.value == SIGHUP then return end
-    asked_at = asked_at or C.ls_clock()
-    if C.ls_clock() <= asked_at + SAME_SIGNAL_SECONDS then return finish() end
-    log.report "luastream: stopped by a second signal"
-    C._exit(1)
-  end, 0)
+  signals.catch {
+    reload = function() end,
+    drain = finish,
+    insist = function()
+      log.report "luastream: stopped by a second signal"
+      C._exit(1)
+    end,
+  }
   function clients.on_hopeless(report)
     if not self.failure then log.report(report) end
     self.failure = report
     finish()
   end
-  C.ls_loop_catch_signals(core.context.loop)
   scheduler.spawn(function()
     self.services:exclusively(function() Services.each(self.services:list(), "resume") end)
   end)

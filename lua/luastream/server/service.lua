@@ -102,8 +102,7 @@ function Service:forget(change)
     if is_own then C.ls_change_forget(change, found.name, found.value) end
   end
   for state in pairs(holdings.folds) do
-    C.ls_change_clear(change, state)
-    C.ls_change_drop(change, state)
+    C.ls_change_delete_state(change, state)
   end
 end
 
