@@ -60,6 +60,10 @@ docs:filter(function(n) return n > 999 end)
       function add(n) tens[n] = n * 10 return true end
       add(1) and add(2)
       docs:map(function(doc) return tens[doc.n] end)]],
+    ["a change to a large table"] = [[
+      do large = {} for n = 1, 1e5 do large[n] = { n } end end
+      large[1][1], large[2][1] = 10, 20
+      docs:map(function(doc) return large[doc.n][1] end)]],
     ["a memory cache that was filled"] = [[
       local cache = ls.cache "memory:"
       for n = 1, 2 do cache:set(n, n * 10) end

@@ -1,7 +1,10 @@
 --- The variables of the prompt, and the entries that have made them what they are.
 local Redis = require "luastream.library.redis"
 local chain = require "luastream.repl.chain"
+local codec = require "luastream.json.codec"
 local entries = require "luastream.repl.entry"
+
+local LARGE_BYTES, MOST_FROZEN = 2 ^ 18, 2 ^ 28
 
 ---@class luastream.Workspace
 ---@field variables table<string, any>
@@ -58,6 +61,19 @@ local function has_changed(copies)
   return false
 end
 
+--- Returns a test of whether anything inside a value has changed since. Large plain data, such as a
+--- look-up table, is compared as bytes, which is many times quicker than a copy.
+---@param value any
+---@return fun(): boolean
+local function watch(value)
+  local frozen = type(value) == "table" and codec.freeze(value, MOST_FROZEN)
+  if frozen and #frozen > LARGE_BYTES then
+    return function() return codec.freeze(value, MOST_FROZEN) ~= frozen end
+  end
+  local copies = copy_tables(value)
+  return function() return has_changed(copies) end
+end
+
 --- The variables that an entry may come to, also through the functions and tables of earlier ones.
 ---@private
 ---@param entry luastream.Typed
@@ -94,18 +110,18 @@ local function pack(...) return { n = select("#", ...), ... } end
 ---@param entry luastream.Typed
 ---@return table results with their number as `n`
 function Workspace:run(entry)
-  local variables, old, copies = self.variables, {}, {}
+  local variables, old, watches = self.variables, {}, {}
   for name, value in pairs(variables) do
     old[name] = value
   end
   for name in pairs(self:reach(entry, {})) do
-    copies[name] = copy_tables(name ~= "ls" and old[name])
+    watches[name] = watch(name ~= "ls" and old[name])
   end
   self.running = entry
   local results = pack(setfenv(entry.chunk, variables)())
   self:note(entry, old)
-  for name in pairs(copies) do
-    if not rawequal(old[name], rawget(variables, name)) or has_changed(copies[name]) then
+  for name, is_changed in pairs(watches) do
+    if not rawequal(old[name], rawget(variables, name)) or is_changed() then
       entry.changes[name] = true
     end
   end
