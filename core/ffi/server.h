@@ -24,6 +24,10 @@ typedef struct {
   uint16_t refusal;   /* 0, the status for a limit that it is past, or 403 from another origin */
 } ls_request;
 
+/* Raises the process's limit on open descriptors, whose usual 1,024 is too few for a server, as far
+ * as it may and needs to. Returns it. */
+uint32_t ls_allow_descriptors(void);
+
 /* Listens on the loop of `port`, for that loop's thread only, and sends LS_REQUEST. The loop frees
  * it. Returns null, and sets `*problem`, if it cannot. */
 ls_server *ls_server_new(const ls_port *port, const ls_server_options *options,

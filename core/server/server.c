@@ -4,12 +4,15 @@
 #include <netdb.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* So many connections past the limit are told so. Later ones wait to be accepted. */
 enum { MOST_SURPLUS = 64, SWEEP_MILLISECONDS = 500 };
 /* For a request's first line and headers. It is cleared after each. */
 enum { HEAD_ROOM = 12 << 10 };
+/* Enough for the most connections and services together. */
+enum { MOST_DESCRIPTORS = 1 << 16 };
 
 /* ---- The loop ---- */
 
@@ -106,6 +109,14 @@ static void on_answered(void *server, struct MHD_Connection *handle, void **exch
 }
 
 /* ---- The server ---- */
+
+uint32_t ls_allow_descriptors(void) {
+  struct rlimit limit;
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = LS_MAX(limit.rlim_cur, LS_MIN(limit.rlim_max, MOST_DESCRIPTORS));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return (uint32_t)LS_MIN(limit.rlim_cur, MOST_DESCRIPTORS);
+}
 
 static int listen_at(const ls_server_options *options, const char **problem) {
   struct addrinfo *address;

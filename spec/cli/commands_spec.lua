@@ -14,6 +14,11 @@ describe("the command line", function()
     ["-e"] = "-e needs Lua code",
     ["-e 'doc.a ='"] = "luastream: -e:1: unexpected symbol near '<eof>'",
     check = "give a pipeline script",
+    ["--until-end=no p.lua"] = "--until-end takes no value",
+    ["--threads 2 repl"] = "--threads does not go with repl",
+    ["serve --until-end"] = "--until-end does not go with serve\nusage: luastream serve [CONFIG]\n",
+    ["top 1 2"] = "top has too many arguments",
+    ["streams --delete server:services"] = "--delete needs a name as it is listed",
   } do
     it(("exits 2 for %q"):format(words), function()
       local result = box:shell("luastream " .. words)
@@ -80,6 +85,13 @@ describe("the command line", function()
     assert.matches("cannot read", box:shell("luastream -e '' <&-").err)
   end)
 
+  it("repl samples the store that --data names", function()
+    box:lines('ls.from { 7 }:to "stream:s"', "--data d")
+    for _, words in ipairs { "--data d repl", "repl --data d" } do
+      assert.matches("\n7\n$", box:output(("echo doc | luastream %s stream:s"):format(words)))
+    end
+  end)
+
   it("test exits with busted's verdict", function()
     box:write(
       "a_spec.lua",
@@ -87,6 +99,39 @@ describe("the command line", function()
     )
     assert.equal(0, box:shell("WANT={} luastream test a_spec.lua").status)
     assert.equal(1, box:shell("WANT=[] luastream test a_spec.lua").status)
+  end)
+end)
+
+describe("luastream streams --delete", function()
+  local box = require "streams"()
+  local WINDOWS = [[ls.from "stream:s?group=%s"
+    :window(function(count) return (count or 0) + 1 end, { name = "w", time = "n", size = %d })
+    :map(function(window) return window.value end):to "stream:%s"]]
+
+  it("lets a fold start empty under its old name, and leaves the rest", function()
+    box:fill_numbered("s", 100, 125)
+    box:lines(WINDOWS:format("g", 10, "out"), "--until-end")
+    box:lines [[local cache = ls.cache "store:c" ls.from { 1 }:consume(function(n) cache:set(n, n) end)]]
+    box:refuses(WINDOWS:format("g", 5, "out"), 1, "its state has windows of")
+    assert.equal("deleted window:w\n", box:output "luastream streams --delete window:w")
+    assert.matches("\ns +g +26 +0\n\nSTATE[^\n]*\ncache:c[^\n]*\n$", box:output "luastream streams")
+    box:lines(WINDOWS:format("other", 5, "out"), "--until-end")
+    assert.same({ "10", "10", "5", "5", "5", "5", "5" }, box:stream "out")
+  end)
+
+  it("refuses a name that is not there, and a store that is in use", function()
+    box:fill_numbered("s", 100, 125)
+    local missing = box:shell "luastream streams --delete window:w"
+    assert.same(
+      { 1, "luastream: the store in streamdata has no window:w\n" },
+      { missing.status, missing.err }
+    )
+    box:start(WINDOWS:format("g", 10, "out"))
+    box.eventually(function() return box:output("luastream streams"):find "window:w" end)
+    local busy = box:shell "luastream streams --delete window:w"
+    assert.equal(1, busy.status)
+    assert.matches("another process is writing", busy.err)
+    assert.matches("window:w", box:output "luastream streams")
   end)
 end)
 

@@ -116,6 +116,16 @@ describe("--http", function()
       end)
     end
 
+    it("adds up the services of a server", function()
+      local node = require "node"(box)
+      node:post("/stream/in", "1 2 3")
+      for _, id in ipairs { "a", "b" } do
+        node:host(id, "filter", "function map(n) return n end")
+        node:await(id, 3)
+      end
+      assert.matches("^read 6 ", box:output("luastream top " .. node.url))
+    end)
+
     it("draws again and again on a terminal, until the pipeline ends", function()
       local process = observed(IDLE)
       local top = box:spawn(("script -qec 'luastream top %s' /dev/null"):format(process.url))

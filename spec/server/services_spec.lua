@@ -292,6 +292,35 @@ describe("a server's services", function()
     )
   end)
 
+  it("show the secrets of a definition to the token's holder alone", function()
+    local server = serve(box, "return { status = number == 1 and 503 or 400 }")
+    local url = server.url:gsub("//", "//me:hunter2@") .. "?key=hunter2"
+    create("asked", "filter", "http", { url = url, headers = { Key = "hunter2" } })
+    node:host(
+      "far",
+      "filter",
+      "function map() end",
+      { input_stream = node.url .. "/stream/in?token=hunter2" }
+    )
+    node:post("/stream/in", "1")
+    local told = {
+      node:text("GET", "/metrics"),
+      node:await_state("asked", "FAILED").error,
+      node:await_state("far", "FAILED").error,
+    }
+    for _, wrong in ipairs {
+      { url = "me:hunter2@host" },
+      { headers = "Key: hunter2" },
+      { headers = { Key = "hunter2\n" } },
+    } do
+      wrong.service, wrong.type, wrong.url = "filter", "http", wrong.url or url
+      wrong.input_stream, wrong.output_stream = "a", "b"
+      told[#told + 1] = node:refusal("POST", "/service/", wrong)
+    end
+    assert.not_matches("hunter2", table.concat(told, "\n") .. node.process:log())
+    assert.equal(url, node:get("/service/asked").url)
+  end)
+
   it("try a script on the end of a stream, and store nothing", function()
     node:post("/stream/in", EVENTS)
     local mapped = node:post(

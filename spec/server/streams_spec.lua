@@ -30,6 +30,22 @@ describe("a server's streams", function()
     assert.same({ summary }, node:get "/stream/")
   end)
 
+  it("keep the POSTs that arrive together apart, whichever of them are refused", function()
+    local script = [[ls.from(ls.read "numbers"):map(function(n)
+        local body = ({ "[%%d,%%d]", "[%%d,%%d,", "%%d %%d x" })[n %% 3 + 1]:format(n, -n)
+        local reply = ls.http.post("%s/stream/" .. (n %% 3 == 2 and "never" or "s"), body,
+          { headers = { Authorization = "Bearer %s" }, accept = { 400 } })
+        return reply.status == 200 and { n, unpack(reply:json().location_list) } or ls.drop
+      end, { concurrency = 100 }):to "answers"]]
+    box:output "seq 900 >numbers"
+    box:lines(script:format(node.url, node.token))
+    local stored, answers = node:get "/stream/s/0-", box:documents "answers"
+    assert.same({ 600, 300, 1 }, { #stored, #answers, #node:get "/stream/" })
+    for _, answer in ipairs(answers) do
+      assert.same({ answer[1], -answer[1] }, { stored[answer[2] + 1], stored[answer[3] + 1] })
+    end
+  end)
+
   it("page a long range, with a link to the rest", function()
     node:post("/stream/s", box:output "seq 0 2499")
     local path, seen = "/stream/s/10-2400", {}

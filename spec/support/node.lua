@@ -7,8 +7,13 @@ Node.__index = Node
 --- Starts it, or starts it again on its port and data.
 function Node:start()
   self.box:write(self.name .. ".json", cjson.encode(self.config))
-  self.process =
-    self.box:spawn(("env LUASTREAM_TOKEN=%s luastream serve %s.json"):format(self.token, self.name))
+  self.process = self.box:spawn(
+    ("env LUASTREAM_TOKEN=%s %s luastream serve %s.json"):format(
+      self.token,
+      self.wrapper,
+      self.name
+    )
+  )
   self.process:await_log "serving at"
   self.url = self.process:log():match "serving at ([^,]+)"
   self.config.api.port = tonumber(self.url:match "%d+$")
@@ -79,13 +84,20 @@ function Node:host(id, service, script, more)
   return self:post("/service/", defined)
 end
 
-return function(box, config, token)
+--- `wrapper` is a command that runs it, such as prlimit.
+return function(box, config, token, wrapper)
   local name = "node" .. #box.processes + 1
   config = config or {}
   config.api, config.streams = config.api or {}, { path = name }
   config.api.port = 0
   return setmetatable(
-    { box = box, name = name, config = config, token = token or Node.TOKEN },
+    {
+      box = box,
+      name = name,
+      config = config,
+      token = token or Node.TOKEN,
+      wrapper = wrapper or "",
+    },
     Node
   ):start()
 end

@@ -86,7 +86,9 @@ local function start(request)
   history.begin(self.store)
   local token, place = find_token(streams.path)
   api.token = token
-  self.appender, self.services = Appender.new(self.store, streams), Services.load(self)
+  local connections, descriptors = listener.share_descriptors(api.max_connections)
+  api.max_connections = connections
+  self.appender, self.services = Appender.new(self.store, streams), Services.load(self, descriptors)
   local url, refusal = listener.start(api, function(asked) return route(self, asked) end)
   self.url = url or error(refusal, 0)
   if log.on_terminal then

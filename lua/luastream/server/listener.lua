@@ -36,6 +36,16 @@ local C, REQUEST = core.C, ffi.typeof "ls_request *"
 
 local listener = { MAX_CONNECTIONS = 1000, REQUEST_TIMEOUT = 30 }
 
+--- Connections get half of the process's descriptors at most, so that they cannot starve its jobs.
+---@param wanted integer?
+---@return integer connections
+---@return integer descriptors those that are left
+function listener.share_descriptors(wanted)
+  local descriptors = C.ls_allow_descriptors()
+  local connections = math.min(wanted or listener.MAX_CONNECTIONS, math.floor(descriptors / 2))
+  return connections, descriptors - connections
+end
+
 --- The host and port of `PORT`, `:PORT` or `HOST:PORT`. Without a host it is loopback.
 ---@param text string
 ---@return string? host
@@ -130,7 +140,7 @@ function listener.start(options, handle)
       certificate = options.certificate,
       key = options.key,
       token = options.token,
-      most_connections = options.max_connections or listener.MAX_CONNECTIONS,
+      most_connections = listener.share_descriptors(options.max_connections),
       most_body_bytes = options.max_body or 0,
       seconds = math.ceil(options.request_timeout or listener.REQUEST_TIMEOUT),
     }),

@@ -6,7 +6,8 @@ local replies = require "luastream.server.replies"
 local services = require "luastream.server.service_routes"
 local streams = require "luastream.server.stream_routes"
 
---- A route gets the server, the request with its query's `values`, and what its pattern captures.
+--- A route gets the server, the request with its query's `values`, and what its pattern captures. It
+--- returns as a `luastream.ServerHandler` does.
 --- By a path's first part: the patterns for the rest.
 local ROUTES = {
   stream = {
@@ -160,6 +161,7 @@ return function(server, request)
   if ok then return result end
   local refusal = result --[[@as any]]
   if type(refusal) == "string" then
+    collectgarbage() -- LuaJIT does not, even when memory has run out
     log.limited(server, "error", refusal)
     refusal = { status = 500, message = refusal:match "^[^\n]*" }
   end

@@ -12,6 +12,8 @@ local streams = require "luastream.server.streams"
 local C = core.C
 
 local PAGE_KEYS, PAGE_BYTES, LONGEST_LINKED, TRIED_DOCUMENTS = 1000, 2 ^ 22, 500, 10
+--- As tables, JSON can take fifty times its size.
+local LARGEST_DEFINITION = 2 ^ 20
 
 local routes = {}
 
@@ -87,6 +89,9 @@ end
 ---@param id string? that of the path
 ---@return luastream.Definition
 local function definition_of(request, id)
+  if request.body.length > LARGEST_DEFINITION then
+    replies.refuse(413, "a service's definition may have %d bytes", LARGEST_DEFINITION)
+  end
   local given, problem = codec.decode(text_of(request))
   if problem then replies.refuse(400, "the body is not JSON: %s", problem) end
   if id and type(given) == "table" then

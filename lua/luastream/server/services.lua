@@ -2,7 +2,7 @@
 local C = require("luastream.core").C
 local Service = require "luastream.server.service"
 local codec = require "luastream.json.codec"
-local definition = require "luastream.server.definition"
+local find_circle = require "luastream.server.circles"
 local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"
 local scripts = require "luastream.server.scripts"
@@ -10,10 +10,13 @@ local streams = require "luastream.server.streams"
 local uuid = require "luastream.library.uuid"
 
 local MOST_SERVICES = 1000
+--- A service between two streams has 16 open. The server has some, and a script that is checked or tried.
+local DESCRIPTORS_EACH, SPARE_DESCRIPTORS = 18, 128
 
 ---@class luastream.Services
 ---@field by_id table<string, luastream.Service>
 ---@field private by_state_stream table<string, luastream.Service>? made anew after each change
+---@field private most integer
 ---@field private server luastream.Server
 ---@field private lock luastream.Lock for changes, which may concern several
 local Services = {}
@@ -21,9 +24,14 @@ Services.__index = Services
 
 --- The stored ones, not yet started.
 ---@param server luastream.Server
+---@param descriptors integer how many they may open. The process would not survive their lack
 ---@return luastream.Services
-function Services.load(server)
+function Services.load(server, descriptors)
   local self = setmetatable({ server = server, by_id = {}, lock = scheduler.lock() }, Services)
+  self.most = math.min(
+    math.floor(math.max(descriptors - SPARE_DESCRIPTORS, 0) / DESCRIPTORS_EACH),
+    MOST_SERVICES
+  )
   for _, found in ipairs(server.store:list(C.ls_view_entries, nil, Service.SPACE, "", 0)) do
     self.by_id[found.name] = Service.new(server, (codec.decode(found.value)))
   end
@@ -120,39 +128,6 @@ end
 
 -- Checks ------------------------------------------------------------------------------------------
 
---- The same for two ways of writing one stream.
----@private
----@param text string?
----@return string?
-function Services:identity(text)
-  local host, port, name = (text or "")
-    :gsub("//[^/]*@", "//")
-    :match "^https?://([^/]*):(%d+)/stream/([^/?]*)"
-  local own_host, own_port = self.server.url:match "//(.*):(%d+)$"
-  local is_own = port == own_port
-    and (host == own_host or host == "localhost" or host:find "^127%." or host == "[::1]")
-  return is_own and name or definition.local_name(text) or text and text:match "^[^?]*"
-end
-
---- The services through which what a stream holds comes to another, if it does.
----@private
----@param all luastream.ServiceRecord[]
----@param from string?
----@param to string?
----@param seen table<string, true>
----@return string? ids
-function Services:way(all, from, to, seen)
-  if not from or seen[from] then return nil end
-  seen[from] = true
-  for _, each in ipairs(all) do
-    for _, flow in ipairs(each.holdings.flows) do
-      local output = self:identity(flow[1]) == from and self:identity(flow[2])
-      local rest = output and (output == to and "" or self:way(all, output, to, seen))
-      if rest then return (' "%s"%s'):format(each.definition.id, rest) end
-    end
-  end
-end
-
 --- Refuses a record that does not go with the other services.
 ---@private
 ---@param record luastream.ServiceRecord
@@ -176,11 +151,9 @@ function Services:check_neighbours(record)
   if state_stream and streams.find(self.server.store, state_stream) then
     replies.refuse(409, 'there is a stream "%s"; choose another state_stream', state_stream)
   end
-  for label in pairs(record.holdings.inputs) do
-    local circle = self:way(all, self:identity(label), self:identity(label), {})
-    if circle then
-      replies.refuse(400, "the service would feed itself: its input comes back through%s", circle)
-    end
+  local circle = find_circle(all, self.server.url)
+  if circle then
+    replies.refuse(400, "the service would feed itself: its input comes back through%s", circle)
   end
 end
 
@@ -213,8 +186,9 @@ function Services:create(defined)
     if self.by_id[defined.id] then
       replies.refuse(409, 'there is a service "%s" already; PUT replaces it', defined.id)
     end
-    if #self:list() >= MOST_SERVICES then
-      replies.refuse(409, "a server may have %d services", MOST_SERVICES)
+    if #self:list() >= self.most then
+      local remedy = self.most < MOST_SERVICES and "; for more, raise its limit on open files" or ""
+      replies.refuse(409, "this server may have %d services%s", self.most, remedy)
     end
   end
   check_room()
