@@ -29,7 +29,8 @@ local C = core.C
 ---@field count_in integer
 ---@field results luastream.Snapshot[] the first ones
 ---@field count_out integer
----@field failures luastream.Snapshot[]
+---@field failures luastream.Snapshot[] the first ones
+---@field count_failed integer
 ---@field channels luastream.Channels what steps would have written aside, such as dead letters
 ---@field spared string? what the results were kept from
 ---@field package entered luastream.Snapshot[]
@@ -108,6 +109,7 @@ end
 ---@param last luastream.Call
 local function declare(preview, last)
   local function mark(doc, msg)
+    if #preview.entered == MOST_RESULTS then return true end
     table.insert(preview.entered, snapshot(doc, msg))
     msg.meta[MARK] = #preview.entered
     return true
@@ -119,9 +121,11 @@ local function declare(preview, last)
     preview.results[preview.count_out], result.before = result, preview.entered[msg.meta[MARK]]
   end
   local function collect_failure(err, doc, msg)
+    preview.count_failed = preview.count_failed + 1
+    if preview.count_failed > MOST_RESULTS then return codec.drop end
     local failure = snapshot(doc, msg)
     if doc == nil then failure.doc = msg:bytes() end
-    preview.failures[#preview.failures + 1], failure.err = failure, err
+    preview.failures[preview.count_failed], failure.err = failure, err
     return codec.drop
   end
 
@@ -167,6 +171,7 @@ return function(last)
     samples = {},
     count_in = 0,
     count_out = 0,
+    count_failed = 0,
     results = {},
     failures = {},
     entered = {},

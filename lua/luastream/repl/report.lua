@@ -117,7 +117,7 @@ function report.preview(preview, limits)
   for _, sample in ipairs(preview.samples) do
     explain_shortage(sample)
   end
-  if preview.failures[1] then counts[#counts + 1] = #preview.failures .. " failed" end
+  if preview.failures[1] then counts[#counts + 1] = preview.count_failed .. " failed" end
   local remarks = { table.concat(counts, ", "), preview.spared }
   if most > (limits.messages or most) then remarks[#remarks + 1] = ".all shows the rest" end
   screen.note("%s", table.concat(remarks, "; "))
