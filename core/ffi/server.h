@@ -46,6 +46,7 @@ typedef enum {
 } ls_contents;
 
 /* Adds all the documents of a request's body to a batch, or none, and returns an `ls_contents`.
- * For a broken one it sets `*problem`, which the caller frees. */
+ * Their records point into the body. For a broken one it sets `*problem`, which the caller frees.
+ */
 int ls_body_split(const ls_slice *body, ls_batch *batch, uint32_t most_documents,
                   uint32_t max_message, char **problem);

@@ -20,18 +20,21 @@ static ls_json_splitter splitter_of(ls_slice body, uint32_t max_message) {
                             .line = 1};
 }
 
-/* A record is one line, so a document that has several loses its white space. */
-static void put_document(ls_arena *out, ls_index *index, ls_slice text) {
-  if (!index->loose || (!index->newlines && !memchr(text.data, '\r', text.length)))
-    return ls_arena_put(out, text.data, text.length);
-  ls_json_mark_repeats(index);
-  ls_json_put_node(out, index, index->nodes);
+/* A record is one line, so a document that has several is written again without its white space. */
+static void add_document(ls_batch *batch, ls_record record, ls_index *index) {
+  if (index->loose && (index->newlines || memchr(record.data, '\r', record.length))) {
+    ls_json_mark_repeats(index);
+    ls_json_put_node(&ls_body(batch)->values, index, index->nodes);
+    ls_batch_add_written(batch, &record, LS_JSON);
+  } else {
+    ls_batch_add(batch, &record);
+  }
 }
 
 int ls_body_split(const ls_slice *body, ls_batch *batch, uint32_t most_documents,
                   uint32_t max_message, char **problem) {
   ls_json_splitter splitter = splitter_of(*body, max_message);
-  ls_record model = {.envelope = ls_batch_envelope(batch, NULL)};
+  ls_record record = {.kind = LS_JSON, .envelope = ls_batch_envelope(batch, NULL)};
   ls_contents contents = splitter.split_arrays ? LS_DOCUMENT_LIST : LS_NO_DOCUMENT;
   uint32_t before = batch->count;
   ls_index index = {0};
@@ -44,8 +47,9 @@ int ls_body_split(const ls_slice *body, ls_batch *batch, uint32_t most_documents
     } else if (batch->count - before == most_documents) {
       contents = LS_TOO_MANY_DOCUMENTS;
     } else {
-      put_document(&ls_body(batch)->values, &index, piece.text);
-      ls_batch_add_written(batch, &model, LS_JSON);
+      record.data = piece.text.data;
+      record.length = piece.text.length;
+      add_document(batch, record, &index);
       contents = contents == LS_NO_DOCUMENT ? LS_ONE_DOCUMENT : LS_DOCUMENT_LIST;
     }
   }

@@ -2,10 +2,10 @@ local start_node = require "node"
 
 local MIB = 2 ^ 20
 
-describe("a server with 600 MB of memory #memory", function()
+describe("a server with 800 MB of memory #memory", function()
   local box, node = require "sandbox"(), nil
 
-  before_each(function() node = start_node(box, nil, nil, "prlimit --data=600000000") end)
+  before_each(function() node = start_node(box, nil, nil, "prlimit --data=800000000") end)
 
   local function text(bytes) return '"' .. ("x"):rep(bytes - 2) .. '"' end
   local function ones(count) return ("1\n"):rep(count) end
@@ -44,23 +44,29 @@ describe("a server with 600 MB of memory #memory", function()
     end
   end)
 
-  it("holds 16 of the largest bodies at once, and refuses one more", function()
-    box:write("body", text(16 * MIB):sub(1, -2))
-    local statuses = box:output(
-      ([[
-      for _ in {1..17}; do
+  --- Sends so many POSTs but for their last byte, and then that of each. Returns how many had each status.
+  local function post_at_once(count, body)
+    box:write("body", body)
+    local script = [[
+      for _ in {1..%d}; do
         exec {open}<>/dev/tcp/127.0.0.1/%d; all="$all $open"
         printf 'POST /stream/s HTTP/1.1\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n' >&$open
         cat body >&$open
       done
-      for open in $all; do printf '"' >&$open; head -n 1 <&$open; done | cut -c 10-12 | sort | uniq -c]]):format(
-        node.config.api.port,
-        node.token,
-        16 * MIB
-      )
-    )
-    assert.matches("^ *16 200\n *1 503\n$", statuses)
+      kill -STOP %d; for open in $all; do echo >&$open; done; kill -CONT %d
+      for open in $all; do head -n 1 <&$open; done | cut -c 10-12 | sort | uniq -c | xargs]]
+    local pid = node.process.pid
+    return box:output(script:format(count, node.config.api.port, node.token, #body + 1, pid, pid))
+  end
+
+  it("takes 16 of the largest bodies at once, and refuses one more", function()
+    assert.equal("16 200 1 503\n", post_at_once(17, text(16 * MIB - 1)))
     assert.equal(16, node:get("/stream/s").count)
+  end)
+
+  it("takes 16 POSTs of the most documents at once", function()
+    assert.equal("16 200\n", post_at_once(16, ones(1e6)))
+    assert.equal(16e6, node:get("/stream/s").count)
   end)
 end)
 

@@ -1,9 +1,13 @@
 --- Appends what is posted, and answers. While a commit is under way, POSTs gather, and then share a block
 --- and a sync. No task waits for each, since that would cost as much as the rest of its Lua.
 local C = require("luastream.core").C
+local buffer = require "string.buffer"
 local listener = require "luastream.server.listener"
 local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"
+
+--- A round leaves at so many, since a record can take many times the memory of its document.
+local MOST_RECORDS = 10000
 
 ---@class luastream.Post
 ---@field request luastream.ServerRequest
@@ -15,6 +19,8 @@ local scheduler = require "luastream.engine.scheduler"
 ---@class luastream.Round
 ---@field batches table<string, luastream.Batch> by stream
 ---@field posts luastream.Post[]
+---@field records integer
+---@field commits table<string, luastream.Commit> by stream, once it has left
 ---@field may_leave luastream.Condition
 
 ---@class luastream.Appender
@@ -45,30 +51,29 @@ local function reply_to(post, commit)
   if not commit.result then return replies.json({ error = commit:await() }, 500) end
   local first = commit.result + post.before
   if not post.count then return replies.text(('{"location":%d}'):format(first)) end
-  local locations = {}
-  for i = 1, post.count do
-    locations[i] = ("%d"):format(first + i - 1)
+  local locations = buffer.new()
+  for i = 0, post.count - 1 do
+    locations:putf(i == 0 and "%d" or ",%d", first + i)
   end
-  return replies.text(('{"location_list":[%s]}'):format(table.concat(locations, ",")))
+  return replies.text(('{"location_list":[%s]}'):format(locations:get()))
 end
 
---- A stream whose POSTs were all refused is left out, so it is not made.
+--- Sends the open round to the store. A stream whose POSTs were all refused is not made.
 ---@private
 ---@param round luastream.Round
----@return table<string, luastream.Commit>
-function Appender:submit(round)
-  local commits = {}
+function Appender:leave(round)
+  self.open, self.under_way = nil, self.under_way + 1
   for _, post in ipairs(round.posts) do
-    if not commits[post.stream] then
+    if not round.commits[post.stream] then
       local change = self.store:change()
       C.ls_change_append(change, post.stream, round.batches[post.stream])
-      commits[post.stream] = self.store:submit(change)
+      round.commits[post.stream] = self.store:submit(change)
     end
   end
   for _, batch in pairs(round.batches) do
     C.ls_batch_settle(batch)
   end
-  return commits
+  round.may_leave:notify()
 end
 
 --- Waits for the commit that is under way. Without one, it lets in the POSTs that are here already:
@@ -88,21 +93,22 @@ end
 ---@param round luastream.Round
 function Appender:commit(round)
   if round == self.open then self:gather(round) end
-  if round == self.open then self.open = nil end
-  self.under_way = self.under_way + 1
-  local commits = self:submit(round)
-  self.store:await_all()
+  if round == self.open then self:leave(round) end
+  for _, commit in pairs(round.commits) do
+    commit:await()
+  end
   self.under_way = self.under_way - 1
   if self.open and self.under_way == 0 then self.open.may_leave:notify() end
   for _, post in ipairs(round.posts) do
-    listener.answer(post.request, reply_to(post, commits[post.stream]))
+    listener.answer(post.request, reply_to(post, round.commits[post.stream]))
   end
 end
 
 ---@private
 ---@return luastream.Round
 function Appender:begin()
-  local round = { batches = {}, posts = {}, may_leave = scheduler.condition() }
+  local round =
+    { batches = {}, posts = {}, records = 0, commits = {}, may_leave = scheduler.condition() }
   self.open = round
   scheduler.spawn(function() self:commit(round) end)
   return round
@@ -120,9 +126,8 @@ function Appender:post(request, stream, add)
   local count = add(batch, request.body) and batch.count - before or nil
   round.posts[#round.posts + 1] =
     { request = request, stream = stream, before = before, count = count }
-  if #round.posts < self.most_posts then return end
-  self.open = nil
-  round.may_leave:notify()
+  round.records = round.records + batch.count - before
+  if #round.posts >= self.most_posts or round.records >= MOST_RECORDS then self:leave(round) end
 end
 
 return Appender
