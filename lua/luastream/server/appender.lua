@@ -8,6 +8,10 @@ local scheduler = require "luastream.engine.scheduler"
 
 --- A round leaves at so many, since a record can take many times the memory of its document.
 local MOST_RECORDS = 10000
+--- Clients that post one document after another are back within this time of their answers.
+local RETURN_SECONDS = 0.001
+--- A quick disk commits within this time. Sleeping through it would cost a tenth of the rate.
+local POLL_SECONDS = 0.0005
 
 ---@class luastream.Post
 ---@field request luastream.ServerRequest
@@ -29,6 +33,8 @@ local MOST_RECORDS = 10000
 ---@field private most_seconds number
 ---@field private open luastream.Round?
 ---@field private under_way integer rounds
+---@field private expected integer the POSTs that the open round will have if those last answered come back
+---@field private answered_at number
 local Appender = {}
 Appender.__index = Appender
 
@@ -41,6 +47,8 @@ function Appender.new(store, limits)
     most_posts = limits.commit_batch_size,
     most_seconds = limits.commit_batch_timeout / 1000,
     under_way = 0,
+    expected = 0,
+    answered_at = 0,
   }, Appender)
 end
 
@@ -76,29 +84,42 @@ function Appender:leave(round)
   round.may_leave:notify()
 end
 
---- Waits for the commit that is under way. Without one, it lets in the POSTs that are here already:
---- the first of a burst would otherwise take a sync for itself, and hold up the rest.
+--- Waits for the commits that are under way, and then a moment for their clients. Otherwise the first of
+--- those to come back would take a sync for itself, and hold up the rest.
 ---@private
----@param round luastream.Round the open one
+---@param round luastream.Round
 function Appender:gather(round)
-  if self.under_way > 0 then return round.may_leave:wait(self.most_seconds) end
-  local due = C.ls_clock() + self.most_seconds
-  repeat
-    local before = #round.posts
-    scheduler.pause()
-  until #round.posts == before or round ~= self.open or C.ls_clock() >= due
+  local latest = C.ls_clock() + self.most_seconds
+  while round == self.open and (self.under_way > 0 or #round.posts < self.expected) do
+    local due = self.under_way > 0 and latest or math.min(self.answered_at + RETURN_SECONDS, latest)
+    local seconds = due - C.ls_clock()
+    if seconds <= 0 then return end
+    round.may_leave:wait(seconds)
+  end
+end
+
+--- Only a full round, which shows that the server is in demand, is worth polling for.
+---@private
+---@param round luastream.Round
+function Appender:await(round)
+  local polls_until = #round.posts >= self.most_posts and C.ls_clock() + POLL_SECONDS or 0
+  for _, commit in pairs(round.commits) do
+    while not commit.result and C.ls_clock() < polls_until do
+      scheduler.pause()
+    end
+    commit:await()
+  end
 end
 
 ---@private
 ---@param round luastream.Round
 function Appender:commit(round)
-  if round == self.open then self:gather(round) end
+  self:gather(round)
   if round == self.open then self:leave(round) end
-  for _, commit in pairs(round.commits) do
-    commit:await()
-  end
-  self.under_way = self.under_way - 1
-  if self.open and self.under_way == 0 then self.open.may_leave:notify() end
+  self:await(round)
+  self.under_way, self.answered_at = self.under_way - 1, C.ls_clock()
+  self.expected = #round.posts + (self.open and #self.open.posts or 0)
+  if self.open then self.open.may_leave:notify() end
   for _, post in ipairs(round.posts) do
     listener.answer(post.request, reply_to(post, round.commits[post.stream]))
   end
@@ -128,6 +149,7 @@ function Appender:post(request, stream, add)
     { request = request, stream = stream, before = before, count = count }
   round.records = round.records + batch.count - before
   if #round.posts >= self.most_posts or round.records >= MOST_RECORDS then self:leave(round) end
+  if #round.posts == self.expected then round.may_leave:notify() end
 end
 
 return Appender
