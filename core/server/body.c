@@ -21,14 +21,17 @@ static ls_json_splitter splitter_of(ls_slice body, uint32_t max_message) {
 }
 
 /* A record is one line, so a document that has several is written again without its white space. */
-static void add_document(ls_batch *batch, ls_record record, ls_index *index) {
-  if (index->loose && (index->newlines || memchr(record.data, '\r', record.length))) {
-    ls_json_mark_repeats(index);
-    ls_json_put_node(&ls_body(batch)->values, index, index->nodes);
-    ls_batch_add_written(batch, &record, LS_JSON);
-  } else {
+static void add_document(ls_batch *batch, ls_record record) {
+  if (!memchr(record.data, '\n', record.length) && !memchr(record.data, '\r', record.length)) {
     ls_batch_add(batch, &record);
+    return;
   }
+  ls_index index = {0};
+  ls_json_parse_whole(&index, record.data, record.data + record.length);
+  ls_json_mark_repeats(&index);
+  ls_json_put_node(&ls_body(batch)->values, &index, index.nodes);
+  ls_batch_add_written(batch, &record, LS_JSON);
+  ls_index_free(&index);
 }
 
 int ls_body_split(const ls_slice *body, ls_batch *batch, uint32_t most_documents,
@@ -37,7 +40,7 @@ int ls_body_split(const ls_slice *body, ls_batch *batch, uint32_t most_documents
   ls_record record = {.kind = LS_JSON, .envelope = ls_batch_envelope(batch, NULL)};
   ls_contents contents = splitter.split_arrays ? LS_DOCUMENT_LIST : LS_NO_DOCUMENT;
   uint32_t before = batch->count;
-  ls_index index = {0};
+  ls_index index = {.only_validate = true};
   ls_json_piece piece;
   while (contents <= LS_DOCUMENT_LIST && ls_json_split(&splitter, &index, &piece)) {
     if (piece.problem.data) {
@@ -49,7 +52,7 @@ int ls_body_split(const ls_slice *body, ls_batch *batch, uint32_t most_documents
     } else {
       record.data = piece.text.data;
       record.length = piece.text.length;
-      add_document(batch, record, &index);
+      add_document(batch, record);
       contents = contents == LS_NO_DOCUMENT ? LS_ONE_DOCUMENT : LS_DOCUMENT_LIST;
     }
   }

@@ -1,5 +1,6 @@
 /* An HTTP server on libmicrohttpd, driven by the caller's loop. server.c listens and keeps the
- * connections; exchange.c takes a request to Lua, and its answer back. */
+ * connections; exchange.c takes a request to Lua, and its answer back; body.c finds the documents
+ * in it. */
 #pragma once
 
 #include <microhttpd.h>
