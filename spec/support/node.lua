@@ -90,14 +90,11 @@ return function(box, config, token, wrapper)
   config = config or {}
   config.api, config.streams = config.api or {}, { path = name }
   config.api.port = 0
-  return setmetatable(
-    {
-      box = box,
-      name = name,
-      config = config,
-      token = token or Node.TOKEN,
-      wrapper = wrapper or "",
-    },
-    Node
-  ):start()
+  return setmetatable({
+    box = box,
+    name = name,
+    config = config,
+    token = token or Node.TOKEN,
+    wrapper = wrapper or "",
+  }, Node):start()
 end

@@ -165,9 +165,13 @@ local function add_script(request)
   request.source = code and ONE_LINER:format(code) or read_script(request.name)
 end
 
+---@class luastream.CommandLine: luastream.Request
+---@field command string
+---@field doomed string? the state that `--delete` names
+
 --- Raises a message if the words are wrong.
 ---@param words string[]
----@return luastream.Request|{ command: "help"|"version"|"repl", doomed: string? }
+---@return luastream.CommandLine
 function arguments.parse(words)
   local request, given = read_words(words)
   local name, command = request.command, COMMANDS[request.command]

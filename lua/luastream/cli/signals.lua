@@ -22,9 +22,12 @@ function signals.catch(on)
   local first_at
   scheduler.listen(function(event)
     if event.value == SIGHUP and on.reload then return on.reload() end
-    if first_at then return C.ls_clock() > first_at + signals.SAME_SECONDS and on.insist() end
-    first_at = C.ls_clock()
-    on.drain()
+    if not first_at then
+      first_at = C.ls_clock()
+      on.drain()
+    elseif C.ls_clock() > first_at + signals.SAME_SECONDS then
+      on.insist()
+    end
   end, 0)
   C.ls_loop_catch_signals(core.context.loop)
 end

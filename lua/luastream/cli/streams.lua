@@ -74,8 +74,10 @@ local function delete(store, name)
   local change = store:change()
   C.ls_change_delete_state(change, name)
   local commit = store:submit(change)
-  problem = commit:await() or commit.result == 0 and ("%s has no %s"):format(store.label, name)
-  return problem and error(problem, 0) or ("deleted %s\n"):format(name)
+  problem = commit:await()
+  if problem then error(problem, 0) end
+  if commit.result == 0 then error(("%s has no %s"):format(store.label, name), 0) end
+  return ("deleted %s\n"):format(name)
 end
 
 ---@param folder string?

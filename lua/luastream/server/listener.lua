@@ -104,7 +104,8 @@ end
 ---@param handle luastream.ServerHandler
 ---@return luastream.Port
 local function take_requests(handle)
-  local waiting, has_relief, work = scheduler.queue(), false, nil
+  local waiting, has_relief = scheduler.queue(), false
+  local work ---@type function
   local function call_relief()
     if not has_relief then scheduler.spawn(work) end
     has_relief = true
