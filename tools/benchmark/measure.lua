@@ -5,10 +5,11 @@ local settings = require "settings"
 
 local measure = {}
 
-local function time_whole(command)
+--- The `cpu` and `wall` seconds of one run, and its `peak` megabytes.
+function measure.command(command)
   local started = clock.now()
-  local cpu = process.run(command)
-  return { cpu = cpu, wall = clock.now() - started }
+  local cpu, peak = process.run(command)
+  return { cpu = cpu, wall = clock.now() - started, peak = peak }
 end
 
 local function medians_of(samples)
@@ -40,7 +41,7 @@ end
 function measure.commands(commands, before_each, runs)
   return measure.in_turns(commands, function(command)
     before_each()
-    return time_whole(command)
+    return measure.command(command)
   end, runs)
 end
 

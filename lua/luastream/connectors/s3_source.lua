@@ -14,10 +14,10 @@ local C = core.C
 
 local CONCURRENCY = 8
 --- Each reader keeps a few batches ahead, so they share this size of one.
-local BATCH_BYTES = 2 ^ 20
+local BATCH_BYTES = 2 ^ 19
 
 local s3_source = {
-  options = schema.join(formats.options { "json", "csv", "text", "bytes", "dead_letter" }, {
+  options = schema.join(formats.options(), {
     s3.url(
       "sqs",
       { doc = "of the queue that announces objects; without one the prefix is listed" }

@@ -2,6 +2,7 @@
 local C = require("luastream.core").C
 local failures = require "luastream.engine.failures"
 local ffi = require "ffi"
+local origins = require "luastream.engine.origins"
 local scheduler = require "luastream.engine.scheduler"
 
 ---@class luastream.Write
@@ -43,38 +44,31 @@ function writes.depend_on(write)
   end
 end
 
---- Whether a handler would get the same message for two records.
----@param a luastream.Record
----@param b luastream.Record?
-local function is_same(a, b)
-  return b and a.serial == b.serial and a.entry == b.entry and a.route == b.route
-end
-
---- Takes over the results of a run, and returns them once its writes are confirmed. A message whose
---- write has failed stands there as a failure, in place of its results.
----@param run luastream.Run
+---@param dependencies luastream.Dependency[]
 ---@param out luastream.Batch
 ---@return luastream.Batch
-function writes.confirm(run, out)
-  local mended, kept, last_failed = nil, 0, nil
+local function await_all(dependencies, out)
+  local mended, kept, has_just_failed = nil, 0, origins.covered_by {}
   local function keep_until(stop)
     for i = kept, stop - 1 do
-      if not is_same(out.records + i, last_failed) then C.ls_batch_add(mended, out.records + i) end
+      if not has_just_failed(out.records + i) then C.ls_batch_add(mended, out.records + i) end
     end
     kept = stop
   end
-  for _, dependency in ipairs(run.writes or {}) do
+  for _, dependency in ipairs(dependencies) do
     local problem, record = dependency.write:await(), dependency.record
     if problem and not dependency.write.may_fail then -- the job has failed
       local nothing = C.ls_batch_derive(out)
       C.ls_batch_abandon(out, out.count)
       if mended then C.ls_batch_settle(mended) end
       return nothing
-    elseif problem and record and not is_same(record, last_failed) then
+    elseif problem and record and not has_just_failed(record) then
       mended = mended or C.ls_batch_derive(out)
       keep_until(dependency.position)
       C.ls_batch_add_failure(mended, record, failures.draft(C.LS_ERROR, dependency.step, problem))
-      last_failed = record
+      local failed = {}
+      origins.add(failed, record)
+      has_just_failed = origins.covered_by(failed)
     end
   end
   if not mended then return out end
@@ -82,5 +76,12 @@ function writes.confirm(run, out)
   C.ls_batch_settle(out)
   return mended
 end
+
+--- Takes over the results of a run, and returns them once its writes are confirmed. A message whose
+--- write has failed stands there as a failure, in place of its results.
+---@param run luastream.Run
+---@param out luastream.Batch
+---@return luastream.Batch
+function writes.confirm(run, out) return run.writes and await_all(run.writes, out) or out end
 
 return writes
