@@ -1,5 +1,6 @@
 /* The documents that a request brings. */
 #include "codec/json_split.h"
+#include "codec/scan.h"
 #include "engine/batch.h"
 #include "ffi/server.h"
 
@@ -11,7 +12,7 @@ static ls_json_splitter splitter_of(ls_slice body, uint32_t max_message) {
   const char *end = body.data + body.length;
   if (body.length >= marked && memcmp(start, BYTE_ORDER_MARK, marked) == 0) start += marked;
   const char *first = start;
-  while (first<end && * first> 0 && *first <= ' ') first++;
+  while (first < end && ls_is_space(*first)) first++;
   return (ls_json_splitter){.max_message = max_message,
                             .split_arrays = *first == '[',
                             .at = start,
