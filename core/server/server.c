@@ -4,12 +4,15 @@
 #include <netdb.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* So many connections past the limit are told so. Later ones wait to be accepted. */
 enum { MOST_SURPLUS = 64, SWEEP_MILLISECONDS = 500 };
 /* For a request's first line and headers. It is cleared after each. */
 enum { HEAD_ROOM = 12 << 10 };
+/* Enough for the most connections and services together. */
+enum { MOST_DESCRIPTORS = 1 << 16 };
 
 /* ---- The loop ---- */
 
@@ -29,9 +32,12 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
 static void run_if_roused(uv_check_t *check) {
   ls_server *self = check->data;
   if (!uv_is_active((uv_handle_t *)&self->roused)) return;
+  self->run.has_lingerers = self->run.is_uploading = false;
   MHD_run(self->daemon);
   MHD_UNSIGNED_LONG_LONG milliseconds;
   bool has_timeout = MHD_get_timeout(self->daemon, &milliseconds) == MHD_YES;
+  /* To libmicrohttpd a request that lingers is work to be done at once. Its answer rouses us. */
+  if (self->run.has_lingerers && !self->run.is_uploading) milliseconds = 1;
   if (has_timeout && milliseconds == 0) return;
   uv_idle_stop(&self->roused);
   if (has_timeout) uv_timer_start(&self->timer, on_timer, milliseconds, 0);
@@ -103,6 +109,14 @@ static void on_answered(void *server, struct MHD_Connection *handle, void **exch
 }
 
 /* ---- The server ---- */
+
+uint32_t ls_allow_descriptors(void) {
+  struct rlimit limit;
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = LS_MAX(limit.rlim_cur, LS_MIN(limit.rlim_max, MOST_DESCRIPTORS));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return (uint32_t)LS_MIN(limit.rlim_cur, MOST_DESCRIPTORS);
+}
 
 static int listen_at(const ls_server_options *options, const char **problem) {
   struct addrinfo *address;

@@ -1,5 +1,6 @@
 /* An HTTP server on libmicrohttpd, driven by the caller's loop. server.c listens and keeps the
- * connections; exchange.c takes a request to Lua, and its answer back. */
+ * connections; exchange.c takes a request to Lua, and its answer back; body.c finds the documents
+ * in it. */
 #pragma once
 
 #include <microhttpd.h>
@@ -27,7 +28,11 @@ struct ls_server {
   uv_timer_t timer, sweeper;
   ls_connection *connections;
   uint32_t connection_count;
-  atomic_size_t body_bytes; /* of all requests */
+  size_t body_bytes; /* of all requests */
+  struct {
+    bool has_lingerers; /* requests wait for their answers, and are not suspended */
+    bool is_uploading;  /* a body of several pieces is being read */
+  } run;                /* what libmicrohttpd's latest has met */
   bool freeing;
 };
 
