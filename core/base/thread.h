@@ -1,11 +1,16 @@
 #pragma once
 
+#include <signal.h>
 #include <uv.h>
 
 #include "base/memory.h"
 
-/* Starts a thread with the stack that the deepest document needs, whatever the ulimit. */
-static inline void ls_thread_start(uv_thread_t *thread, uv_thread_cb run, void *argument) {
-  const uv_thread_options_t options = {.flags = UV_THREAD_HAS_STACK_SIZE, .stack_size = 8 << 20};
-  if (uv_thread_create_ex(thread, &options, run, argument) != 0) ls_out_of("threads");
-}
+/* Starts a thread that leaves signals to the others. */
+void ls_thread_start(uv_thread_t *thread, uv_thread_cb run, void *argument);
+/* Starts one that takes them too, since the programs that it runs inherit its mask. */
+void ls_lua_thread_start(uv_thread_t *thread, uv_thread_cb run, void *argument);
+
+/* Between these two, the caller and the threads that it starts get no signal that we or libedit
+ * catch: libedit's handler is only safe on the thread that edits. */
+sigset_t ls_signals_block(void);
+void ls_signals_restore(const sigset_t *before);

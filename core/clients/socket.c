@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/thread.h"
+
 enum { WATCHDOG_MS = 250, READ_BYTES = 64 << 10 };
 
 #define CONNECT_SECONDS 5.0
@@ -198,8 +200,10 @@ static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *a
 static void resolve(uv_timer_t *timer) {
   ls_socket *self = timer->data;
   const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+  sigset_t before = ls_signals_block(); /* the first look-up starts libuv's threads */
   int status =
       uv_getaddrinfo(timer->loop, &self->lookup, on_resolved, self->host, self->service, &hints);
+  ls_signals_restore(&before);
   self->resolving = status == 0;
   if (status < 0) lose(self, LS_DOWN, uv_strerror(status));
 }

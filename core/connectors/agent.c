@@ -56,7 +56,7 @@ static ls_agent *start(ls_job *job, const ls_port *port, const char *module, ls_
                                .parent = *port,
                                .is_agent = true,
                                .argument = ls_arena_copy(&self->argument, argument)};
-  ls_thread_start(&self->thread, run, self);
+  ls_lua_thread_start(&self->thread, run, self);
   return self;
 }
 

@@ -72,7 +72,7 @@ ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argum
       .argument = ls_arena_copy(&worker->argument, (ls_slice){argument, length}),
   };
   uv_mutex_lock(&job->mutex);
-  ls_thread_start(&worker->thread, run_worker, &worker->context);
+  ls_lua_thread_start(&worker->thread, run_worker, &worker->context);
   worker->older = job->workers;
   job->workers = worker;
   uv_mutex_unlock(&job->mutex);

@@ -144,8 +144,8 @@ describe("the REPL's previews", function()
       "the start of an endless source",
       function()
         assert.matches(
-          "^%-%- docs: 100 messages from /dev/fd/%d+\n7\n$",
-          box:output "echo doc | luastream repl <(yes 7)"
+          "^%-%- docs: 100 messages from /dev/fd/%d+\n%[7%]\n$",
+          box:output "echo doc | luastream repl <(yes '[7]')"
         )
       end
     )

@@ -115,7 +115,8 @@ describe("the REPL on a terminal", function()
       ["an HTTP call"] = "begin() ls.http.get(url, { timeout = 3600 })",
       ["a step's HTTP call"] = "docs:map(function() begin() return ls.http.get(url, { timeout = 3600 }) end)",
     } do
-      it(("stops %s, and keeps the prompt"):format(what), function()
+      local tag = code:find "while true" and " #preempts" or ""
+      it(("stops %s, and keeps the prompt%s"):format(what, tag), function()
         local terminal = start()
         if code:find "url" then
           terminal:enter(("url = %q"):format(serve(box, "return { delay = 3600 }").url))
@@ -130,7 +131,7 @@ describe("the REPL on a terminal", function()
       end)
     end
 
-    it("ends the process if the code cannot be stopped", function()
+    it("ends the process if the code cannot be stopped #preempts", function()
       local terminal = start()
       terminal
         :press('s = ("a"):rep(1e4); s:find((".-"):rep(9) .. "b", print("be" .. "gun"))\r')

@@ -63,6 +63,13 @@ describe("an embedded stream", function()
       pipe:flush()
       box.eventually(function() return #box.split(follower:output()) == n end)
     end
+    assert.same({ 0, 0 }, { writer:stop(), follower:stop() })
+  end)
+
+  it("is followed without polling #idle", function()
+    box:fill("s", { "1" })
+    local follower = box:start "ls.from 'stream:s':to '-'"
+    box.eventually(function() return follower:output() == "1\n" end)
     --- Of all threads but the first, which keeps time.
     local function wakeups()
       return box:output(
@@ -73,7 +80,7 @@ describe("an embedded stream", function()
     local before = wakeups()
     box.sleep(0.5)
     assert.equal(before, wakeups())
-    assert.same({ 0, 0 }, { writer:stop(), follower:stop() })
+    assert.equal(0, follower:stop())
   end)
 
   it("reads on after a restart, with a group or without", function()
