@@ -54,7 +54,7 @@ add_executable(luastream core/main.c)
 target_link_libraries(luastream PRIVATE core)
 set_target_properties(luastream PROPERTIES ENABLE_EXPORTS ON)
 if(LUASTREAM_RACES)
-  target_sources(luastream PRIVATE spec/races/c11_threads.c)
+  target_sources(luastream PRIVATE spec/races/c11_threads.c spec/races/exit.c)
 endif()
 
 add_executable(empty EXCLUDE_FROM_ALL tools/benchmark/empty.c)
