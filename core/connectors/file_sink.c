@@ -44,9 +44,7 @@ typedef struct {
 } file_sink;
 
 /* A file that is synced only at its end is written past the page cache, whose pages can cost more
- * than parsing the messages did. Where the file system or a write's size does not allow that, it is
- * not.
- */
+ * than parsing the messages did; unless the file system or a write's size forbids that. */
 static void set_direct(file_sink *self, bool direct) {
   int flags = fcntl(self->options.descriptor, F_GETFL) & ~O_DIRECT;
   self->direct =
@@ -83,7 +81,7 @@ static void put_in_blocks(file_sink *self, const char *data, size_t length) {
 
 static void compress_text(file_sink *self, bool end_member) {
   size_t length = ls_arena_open_length(&self->text);
-  if (!self->compressor || (length == 0 && (self->ends_member || !end_member))) return;
+  if (!self->compressor || (length == 0 && self->ends_member)) return;
   const ls_slice *packed = ls_compress(self->compressor, self->text.open, length, end_member);
   self->ends_member = end_member;
   put_in_blocks(self, packed->data, packed->length);
@@ -117,8 +115,9 @@ static void write_batch(file_sink *self, const ls_batch *batch) {
   }
 }
 
-static void flush(file_sink *self, bool end_member, bool sync) {
-  compress_text(self, end_member);
+/* Nothing stays in the compressor, where it would be lost with the process. */
+static void flush(file_sink *self, bool sync) {
+  compress_text(self, true);
   write_block(self);
   if (sync && !self->error && fdatasync(self->options.descriptor) != 0) self->error = errno;
 }
@@ -137,7 +136,7 @@ static ls_delivery *take_waiting(file_sink *self) {
 static void deliver(file_sink *self, ls_delivery *oldest) {
   if (!self->error) {
     for (ls_delivery *each = oldest; each; each = each->next) write_batch(self, each->batch);
-    if (!self->options.sync_close) flush(self, self->options.sync_each, self->options.sync_each);
+    if (!self->options.sync_close) flush(self, self->options.sync_each);
     if (self->error) ls_port_send(&self->base.port, LS_FAILED, self->error, NULL);
   }
   for (ls_delivery *each = oldest, *next; each; each = next) {
@@ -150,7 +149,7 @@ static void run(void *argument) {
   file_sink *self = argument;
   for (ls_delivery *oldest; (oldest = take_waiting(self));) deliver(self, oldest);
   int earlier_error = self->error;
-  flush(self, true, self->options.sync_close);
+  flush(self, self->options.sync_close);
   if (close(self->options.descriptor) != 0 && !self->error) self->error = errno;
   if (self->error != earlier_error) ls_port_send(&self->base.port, LS_FAILED, self->error, NULL);
   ls_port_send(&self->base.port, LS_CLOSED, 0, NULL);
