@@ -19,7 +19,7 @@ void *ls_allocate(size_t size) { return checked(calloc(1, size)); }
 
 void *ls_resize(void *memory, size_t size) { return checked(realloc(memory, size)); }
 
-char *ls_copy_string(const char *text) { return checked(strdup(text)); }
+char *ls_copy_string(const char *text) { return text ? checked(strdup(text)) : NULL; }
 
 char *ls_print(const char *format, ...) {
   char *text;

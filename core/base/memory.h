@@ -13,6 +13,7 @@ _Noreturn void ls_out_of(const char *resource);
 /* Zeroed. */
 __attribute__((returns_nonnull)) void *ls_allocate(size_t size);
 __attribute__((returns_nonnull)) void *ls_resize(void *memory, size_t size);
+/* Null stays null. */
 char *ls_copy_string(const char *text);
 /* As printf, into memory to be freed. */
 __attribute__((format(printf, 1, 2))) char *ls_print(const char *format, ...);

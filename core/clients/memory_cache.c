@@ -1,5 +1,5 @@
-/* A hash table that all of a job's threads share. Expired entries go before
- * the table would grow, so its size follows the live ones. */
+/* A hash table that all of a job's threads share. Expired entries go before the table would grow,
+ * so its size follows the live ones. */
 #include <stdlib.h>
 
 #include "base/arena.h"

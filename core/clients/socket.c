@@ -220,7 +220,7 @@ void ls_socket_init(ls_socket *self, const ls_port *port, const ls_socket_option
   self->port = *port;
   self->host = ls_copy_string(options->host);
   self->service = ls_copy_string(options->port);
-  self->ca_file = options->ca_file ? ls_copy_string(options->ca_file) : NULL;
+  self->ca_file = ls_copy_string(options->ca_file);
   self->timeout = options->timeout;
   self->uses_tls = options->tls;
   uv_timer_init(ls_loop_uv(port->loop), &self->timer);

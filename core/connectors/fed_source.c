@@ -1,3 +1,4 @@
+/* A source that Lua feeds with batches. */
 #include "engine/source.h"
 #include "store/place.h"
 #include "store/store.h"

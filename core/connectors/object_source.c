@@ -20,7 +20,7 @@ ls_object_source *ls_object_source_new(ls_job *job, const ls_port *port, const l
 ls_inlet *ls_object_source_read(ls_object_source *source, int64_t id, const char *path);
 /* Takes over a batch, and sends it as if it were an object's only one. */
 void ls_object_source_give(ls_object_source *source, int64_t id, ls_batch *batch);
-/* Whether only the start of one of its messages was kept, as of one that is too large. */
+/* Whether a stage has cut a message that is too large. `is_whole` knows only the reader's cuts. */
 bool ls_ticket_has_cut(const void *ticket);
 /* Takes a ticket, and returns the id of its object. */
 double ls_object_source_finish(void *ticket);

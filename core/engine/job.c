@@ -166,8 +166,11 @@ static void free_connectors(ls_job *job) {
   size_t kept = 0;
   for (size_t i = 0; i < job->possession_count; i++) {
     ls_possession possession = job->possessions[i];
-    if (possession.name) job->possessions[kept++] = possession;
-    if (!possession.name) possession.kind->free(possession.object);
+    if (possession.name) {
+      job->possessions[kept++] = possession;
+    } else {
+      possession.kind->free(possession.object);
+    }
   }
   job->possession_count = kept;
   uv_mutex_unlock(&job->mutex);

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
   const ls_kind *kind;
-  char *name;
+  char *name; /* null for a connector */
   void *object;
 } ls_possession;
 

@@ -1,5 +1,4 @@
-/* Results written piece by piece, by Lua code that knows their shape.
- */
+/* Results written piece by piece, by Lua code that knows their shape. */
 #include <math.h>
 
 #include "codec/number.h"

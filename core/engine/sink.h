@@ -1,4 +1,4 @@
-/* What every sink shares: back pressure and verdicts. A connector embeds an ls_sink first in its
+/* What every sink shares: back pressure and verdicts. A connector embeds an ls_sink in its
  * own allocation, and calls ls_sink_done once for each delivery that it is given. */
 #pragma once
 

@@ -96,7 +96,6 @@ void ls_source_deliver(ls_source *source, ls_batch *batch, int64_t position) {
   for (ls_record *record = batch->records; record < batch->records + batch->count; record++) {
     record->serial =
         (double)serial + (has_offsets ? record->envelope->offset - (double)ticket->start : 0);
-    if (record->failure && record->failure->truncated) ticket->has_cut = true;
     if (!has_offsets) serial += record->length + 1;
   }
   ls_port_send(&source->port, LS_BATCH, 0, batch);

@@ -5,7 +5,7 @@
 #include "engine/job.h"
 #include "engine/ticket.h"
 
-/* Any of these may be null but `resume`. */
+/* Any of these may be null, but a source that calls ls_source_admit needs `resume`. */
 typedef struct {
   /* It may read again. Any thread, under the job's mutex. */
   void (*resume)(ls_source *source);

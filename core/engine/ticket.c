@@ -10,8 +10,10 @@ ls_ticket *ls_ticket_new(const ls_port *port, ls_source *source) {
   atomic_init(&ticket->first_lost, LS_NONE_LOST);
   ticket->port = *port;
   ticket->source = source;
-  if (source) atomic_fetch_add(&source->job->unsettled, 1);
-  if (source) atomic_fetch_add(&source->unsettled, 1);
+  if (source) {
+    atomic_fetch_add(&source->job->unsettled, 1);
+    atomic_fetch_add(&source->unsettled, 1);
+  }
   return ticket;
 }
 

@@ -10,7 +10,7 @@
 typedef struct ls_ticket {
   atomic_uint holds;
   _Atomic uint64_t first_lost; /* the lowest serial of which something was not delivered */
-  atomic_bool has_cut;         /* a failed record holds only the start of one of its messages */
+  atomic_bool has_cut;         /* a stage has kept only the start of one of its messages */
   ls_watch until;
   ls_port port;
   ls_source *source;

@@ -12,8 +12,7 @@ typedef enum {
   LS_JSON_RUN_OF_LISTS /* the same, where a top-level array stands for its elements */
 } ls_record_kind;
 
-/* The last is only for a part that a step has taken out of its list, and that is done when that is.
- */
+/* LS_ABSORBED marks a part that a step has taken out of its list. It is done when the list is. */
 typedef enum { LS_DECODE, LS_REJECTED, LS_ERROR, LS_REFUSED, LS_ABSORBED } ls_failure_kind;
 
 typedef struct {

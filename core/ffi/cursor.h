@@ -78,8 +78,7 @@ bool ls_cursor_put_string(ls_cursor *cursor, const char *prefix, uint32_t prefix
                           const char *data, uint32_t length);
 /* Ends an object or a list inside the result. */
 void ls_cursor_put_end(ls_cursor *cursor, char closer);
-/* Ends the outermost object and adds the result, if `keep` and it is not too large. Else drops it.
- */
+/* Ends the outermost object and adds the result if `keep` and it fits; else drops it. */
 bool ls_cursor_put_last(ls_cursor *cursor, bool keep);
 
 /* Changes to a field of the current record, whose parent must be an object there. */

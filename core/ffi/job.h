@@ -32,7 +32,7 @@ void ls_job_cap_memory(ls_job *job, double bytes);
 void ls_job_interrupt(ls_job *job);
 typedef enum { LS_NO_ALARM, LS_INTERRUPTED, LS_OVER_CAP } ls_alarm;
 int ls_job_alarm(ls_job *job);
-/* Starts a thread with a Lua state that runs `luastream.worker`, and returns its loop. */
+/* Starts a thread with a Lua state that runs `luastream.engine.worker`, and returns its loop. */
 ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argument,
                            uint32_t length);
 /* Frees a worker that has sent LS_ENDED. */

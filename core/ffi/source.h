@@ -36,7 +36,7 @@ uint32_t ls_job_lanes(ls_job *job, const ls_port *port, ls_lane *lanes, uint32_t
 void ls_source_stop(ls_source *source);
 
 /* Follows the batches of one ordered source, numbered from 0, which may finish in any order.
- * One thread only. */
+ * One thread only. Lua calls these only to test them. */
 ls_tracker *ls_tracker_new(void);
 /* Returns true, and sets `*committable`, when the finished prefix has grown. A batch of another
  * epoch is ignored. */

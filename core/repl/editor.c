@@ -135,8 +135,7 @@ int ls_open_editor(lua_State *L) {
   /* el_set would leak its wide copies of these names. */
   el_wset(self->line, EL_ADDFN, L"complete", L"Complete the name at the cursor", complete);
   el_set(self->line, EL_BIND, "^I", "complete", NULL);
-  /* While a line is edited, Ctrl-C is a key: libedit misses a signal that comes between its reads.
-   */
+  /* While a line is edited, Ctrl-C is a key: libedit misses a signal between its reads. */
   el_set(self->line, EL_SETTY, "-d", "-intr", NULL);
   el_wset(self->line, EL_ADDFN, L"cancel", L"Drop the entry", cancel);
   el_set(self->line, EL_BIND, "^C", "cancel", NULL);

@@ -104,9 +104,9 @@ function Sandbox:peak(commands)
   return tonumber(self:read "peak") / 1000, out
 end
 
---- Starts `luastream p.lua` in the background, waits for the shell test `ready`, and runs `act`, which
---- finds the process in $pid. Its stdin
---- is a pipe that gets the output of the command `feed`, and stays open.
+--- Starts `luastream p.lua` in the background, waits for the shell test `ready`, and runs `act`,
+--- which finds the process in $pid. Its stdin is a pipe that gets the output of the command `feed`,
+--- and stays open.
 function Sandbox:interrupt(options)
   return self:shell(
     ([[

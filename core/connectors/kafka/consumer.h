@@ -7,6 +7,8 @@
 
 enum { LS_NO_OFFSET = -1 };
 
+#define LS_RETRY_SECONDS 0.2
+
 /* Each has a queue and back pressure of its own, so one that is held up holds no other. */
 typedef struct {
   ls_source base;
@@ -73,7 +75,8 @@ void ls_consumer_tell_lag(ls_kafka_consumer *self);
 void ls_group_configure(rd_kafka_conf_t *conf);
 /* Subscribes or, without a group, takes every partition that it does not have yet. */
 void ls_group_join(ls_kafka_consumer *self);
-void ls_group_store(ls_source *partition, int64_t position);
+/* A partition's `commit`. */
+void ls_group_finish(ls_source *partition, int64_t position);
 /* Commits what is finished, and gives up the partitions. */
 void ls_group_leave(ls_kafka_consumer *self);
 /* Has librdkafka commit what is finished of a partition. */

@@ -6,7 +6,6 @@
 
 /* How long a rebalance waits for what is on its way to a sink. After that it is read again. */
 #define HANDOVER_SECONDS 15.0
-#define RETRY_SECONDS 0.2
 
 typedef rd_kafka_topic_partition_list_t partition_list;
 
@@ -78,7 +77,7 @@ static bool pin_starts(ls_kafka_consumer *self, partition_list *list) {
     for (int i = 0; !error && i < list->cnt; i++) error = list->elems[i].err;
     if (!error) break;
     ls_kafka_complain(&self->client, error, rd_kafka_err2str(error));
-    ls_consumer_serve(self, RETRY_SECONDS);
+    ls_consumer_serve(self, LS_RETRY_SECONDS);
     if (ls_consumer_is_ending(self)) return false;
   }
   if (self->options.store) return ls_places_take(self, list);
@@ -122,7 +121,7 @@ static void hand_over(ls_kafka_consumer *self, const partition_list *list) {
   for (int i = 0; i < list->cnt; i++) {
     ls_partition *partition = partition_at(self, list, i);
     while (partition->in_flight > 0 && ls_clock() < deadline)
-      ls_consumer_serve(self, RETRY_SECONDS);
+      ls_consumer_serve(self, LS_RETRY_SECONDS);
   }
   ls_places_keep(self);
   if (is_cooperative(self)) {
@@ -159,7 +158,7 @@ void ls_group_join(ls_kafka_consumer *self) {
 
 /* ---- Commits ---- */
 
-void ls_group_store(ls_source *source, int64_t position) {
+void ls_group_finish(ls_source *source, int64_t position) {
   ls_partition *partition = (ls_partition *)source;
   if (!partition->queue || position <= partition->finished) return;
   partition->finished = position;
@@ -210,7 +209,7 @@ static void commit_the_rest(ls_kafka_consumer *self) {
   rd_kafka_resp_err_t error = RD_KAFKA_RESP_ERR_NO_ERROR;
   while (list->cnt > 0 && is_outage(error = rd_kafka_commit(self->handle, list, false))) {
     ls_kafka_down(&self->client, NULL);
-    ls_block(RETRY_SECONDS);
+    ls_block(LS_RETRY_SECONDS);
   }
   if (!error && list->cnt > 0) ls_kafka_up(&self->client);
   if (error) {

@@ -2,7 +2,6 @@
 
 #include "connectors/kafka/consumer.h"
 
-#define RETRY_SECONDS 0.2
 /* A topic that is being made, maybe by a sink of the same script, gets this long to appear. */
 #define NEW_TOPIC_SECONDS 3.0
 
@@ -118,7 +117,7 @@ bool ls_consumer_survey(ls_kafka_consumer *self) {
     if (missing && ls_clock() > missing_since + NEW_TOPIC_SECONDS) {
       report_missing(self, missing, self->options.until_end);
     }
-    ls_consumer_serve(self, found ? 0 : RETRY_SECONDS);
+    ls_consumer_serve(self, found ? 0 : LS_RETRY_SECONDS);
   }
   if (self->handle) rd_kafka_destroy_flags(self->handle, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
   self->handle = NULL;

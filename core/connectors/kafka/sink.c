@@ -381,7 +381,7 @@ ls_sink *ls_kafka_sink(ls_job *job, const ls_port *port, const char **properties
                                     .window = WINDOW};
   kafka_sink *self = ls_allocate(sizeof *self);
   ls_kafka_client_init(&self->client, port, properties);
-  self->topic = topic ? ls_copy_string(topic) : NULL;
+  self->topic = ls_copy_string(topic);
   self->missing = ls_job_cache(job, "kafka missing topics");
   self->by_tries = by_tries;
   self->after_newest = &self->oldest;

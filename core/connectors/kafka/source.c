@@ -37,7 +37,7 @@ static void on_messages(rd_kafka_t *handle, void *source) {
 
 ls_partition *ls_consumer_partition(ls_kafka_consumer *self, const char *topic, int32_t number) {
   static const ls_source_type type = {
-      .resume = resume, .commit = ls_group_store, .has_offsets = true};
+      .resume = resume, .commit = ls_group_finish, .has_offsets = true};
   for (size_t i = 0; i < self->count; i++) {
     ls_partition *known = self->partitions[i];
     if (known->number == number && strcmp(known->topic, topic) == 0) return known;
@@ -327,8 +327,8 @@ ls_kafka_consumer *ls_kafka_source(ls_job *job, const ls_port *port,
   self->job = job;
   self->options = *options;
   self->topics = ls_kafka_copy_list(options->topics);
+  self->options.folds = self->folds = ls_copy_string(options->folds);
   if (options->store) ls_store_hold(options->store);
-  if (options->store) self->options.folds = self->folds = ls_copy_string(options->folds);
   self->catching_up = options->until_end;
   ls_job_own(job, &kind, self);
   ls_thread_start(&self->client.thread, run, self);
