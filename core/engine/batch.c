@@ -5,21 +5,20 @@
 #include "codec/json_string.h"
 #include "engine/source.h"
 
-static ls_batch_body *new_body(atomic_size_t *meter, uint32_t lane) {
+static ls_batch_body *new_body(ls_job *job, uint32_t lane) {
   ls_batch_body *body = ls_allocate(sizeof *body);
   body->head.lane = lane;
-  body->values.meter = body->extras.meter = meter;
+  body->job = job;
+  body->values.meter = body->extras.meter = job ? &job->budget.used : NULL;
   atomic_init(&body->owners, 1);
   atomic_init(&body->references, 1);
   return body;
 }
 
-ls_batch *ls_batch_new(ls_job *job, uint32_t lane) {
-  return &new_body(job ? &job->budget.used : NULL, lane)->head;
-}
+ls_batch *ls_batch_new(ls_job *job, uint32_t lane) { return &new_body(job, lane)->head; }
 
 static ls_batch *new_child(ls_batch *parent) {
-  ls_batch_body *body = new_body(ls_body(parent)->values.meter, parent->lane);
+  ls_batch_body *body = new_body(ls_body(parent)->job, parent->lane);
   body->parent = ls_body(parent);
   body->mixed = body->parent->mixed;
   atomic_fetch_add(&body->parent->references, 1);
@@ -54,6 +53,7 @@ static void release_memory(ls_batch_body *body) {
     meter_records(body, body->capacity, 0);
     ls_arena_free(&body->values);
     ls_arena_free(&body->extras);
+    if (body->job) ls_job_offer_budget(body->job);
     free(body->head.records);
     free(body);
     body = parent;
@@ -136,7 +136,7 @@ void ls_batch_settle(ls_batch *batch) {
   if (atomic_fetch_sub(&body->owners, 1) > 1) return;
   ls_ticket **tickets = body->tickets;
   size_t count = body->ticket_count;
-  /* Memory first: a finished ticket makes sources look at the budget again. */
+  /* Memory first: a finished ticket makes its source look at the budget again. */
   release_memory(body);
   for (size_t i = 0; i < count; i++) ls_ticket_release(tickets[i]);
   free(tickets);

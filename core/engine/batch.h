@@ -6,6 +6,7 @@
 
 typedef struct ls_batch_body {
   ls_batch head;
+  ls_job *job;     /* whose budget it is charged to, or null */
   ls_arena values; /* the records' bytes; the open piece is the value being written */
   ls_arena extras; /* envelopes, failures and origins */
   size_t capacity;

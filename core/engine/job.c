@@ -16,12 +16,14 @@ typedef struct ls_worker {
 
 /* Runs no user code, so acknowledgements go on whatever a script does. */
 static void run_io_thread(void *argument) {
-  ls_loop *loop = ((ls_job *)argument)->io.loop;
+  ls_job *job = argument;
+  ls_loop *loop = job->io.loop;
   for (;;) {
     ls_loop_wait(loop, -1);
     for (const ls_event *event; (event = ls_loop_next(loop));) {
       if (event->kind == LS_ENDED) return;
-      ls_source_finish(event->pointer);
+      if (event->kind == LS_SETTLED) ls_source_finish(event->pointer);
+      if (event->kind == LS_ROOM) ls_sources_resume(job);
     }
   }
 }
@@ -37,6 +39,14 @@ ls_job *ls_job_new(void) {
 
 void ls_job_set_budget(ls_job *job, double bytes) {
   atomic_store(&job->budget.limit, (size_t)bytes);
+  ls_job_offer_budget(job);
+}
+
+void ls_job_offer_budget(ls_job *job) {
+  if (atomic_load(&job->budget.is_awaited) && !ls_job_is_over_budget(job) &&
+      atomic_exchange(&job->budget.is_awaited, false)) {
+    ls_port_send(&job->io, LS_ROOM, 0, NULL);
+  }
 }
 
 bool ls_job_is_over_budget(ls_job *job) {

@@ -10,6 +10,7 @@
 /* The bytes that the job's batches hold. */
 typedef struct {
   atomic_size_t used, limit;
+  atomic_bool is_awaited; /* a source has found it spent */
 } ls_budget;
 
 /* A kind of thing that a job frees when it ends. */
@@ -40,6 +41,9 @@ struct ls_job {
   ls_possession *possessions;
   size_t possession_count, possession_capacity;
 };
+
+/* After memory is freed: has the I/O thread resume the sources, if that is what they wait for. */
+void ls_job_offer_budget(ls_job *job);
 
 /* Has a connector's `object` freed with the job's sources. */
 void ls_job_own(ls_job *job, const ls_kind *kind, void *object);

@@ -39,6 +39,8 @@ static void review(ls_source *source) {
     if (source->flow != LS_OUT_OF_BUDGET)
       ls_port_send(&source->port, LS_STALLED, (int)source->lane, NULL);
     source->flow = LS_OUT_OF_BUDGET;
+    atomic_store(&source->job->budget.is_awaited, true);
+    ls_job_offer_budget(source->job); /* for memory that was freed just now */
   } else {
     source->flow = LS_READING;
   }
@@ -48,6 +50,12 @@ static void resume_if_allowed(ls_source *source) {
   if (source->flow == LS_READING) return;
   review(source);
   if (source->flow == LS_READING) source->type->resume(source);
+}
+
+void ls_sources_resume(ls_job *job) {
+  uv_mutex_lock(&job->mutex);
+  for (ls_source *source = job->sources; source; source = source->older) resume_if_allowed(source);
+  uv_mutex_unlock(&job->mutex);
 }
 
 bool ls_source_admit(ls_source *source) {
@@ -209,7 +217,7 @@ void ls_source_finish(ls_ticket *ticket) {
   uv_mutex_lock(&job->mutex);
   source->in_flight--;
   report_if_idle(source);
-  for (ls_source *any = job->sources; any; any = any->older) resume_if_allowed(any);
+  resume_if_allowed(source);
   uv_mutex_unlock(&job->mutex);
 }
 

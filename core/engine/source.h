@@ -59,5 +59,7 @@ void ls_source_finish(ls_ticket *ticket);
 /* Begins a new epoch on a new lane: the batches in flight no longer count. Only for a source that
  * reads on the thread of its `verdicts`. */
 void ls_source_restart(ls_source *source);
+/* Resumes those of a job's sources that may read again. */
+void ls_sources_resume(ls_job *job);
 /* Frees a job's list of sources. */
 void ls_sources_free(ls_source *newest);
