@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/thread.h"
+
 enum { WATCHDOG_MS = 250, READ_BYTES = 64 << 10 };
 
 #define CONNECT_SECONDS 5.0
@@ -198,8 +200,10 @@ static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *a
 static void resolve(uv_timer_t *timer) {
   ls_socket *self = timer->data;
   const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+  sigset_t before = ls_signals_block(); /* the first look-up starts libuv's threads */
   int status =
       uv_getaddrinfo(timer->loop, &self->lookup, on_resolved, self->host, self->service, &hints);
+  ls_signals_restore(&before);
   self->resolving = status == 0;
   if (status < 0) lose(self, LS_DOWN, uv_strerror(status));
 }
@@ -216,7 +220,7 @@ void ls_socket_init(ls_socket *self, const ls_port *port, const ls_socket_option
   self->port = *port;
   self->host = ls_copy_string(options->host);
   self->service = ls_copy_string(options->port);
-  self->ca_file = options->ca_file ? ls_copy_string(options->ca_file) : NULL;
+  self->ca_file = ls_copy_string(options->ca_file);
   self->timeout = options->timeout;
   self->uses_tls = options->tls;
   uv_timer_init(ls_loop_uv(port->loop), &self->timer);

@@ -16,12 +16,14 @@ typedef struct ls_worker {
 
 /* Runs no user code, so acknowledgements go on whatever a script does. */
 static void run_io_thread(void *argument) {
-  ls_loop *loop = ((ls_job *)argument)->io.loop;
+  ls_job *job = argument;
+  ls_loop *loop = job->io.loop;
   for (;;) {
     ls_loop_wait(loop, -1);
     for (const ls_event *event; (event = ls_loop_next(loop));) {
       if (event->kind == LS_ENDED) return;
-      ls_source_finish(event->pointer);
+      if (event->kind == LS_SETTLED) ls_source_finish(event->pointer);
+      if (event->kind == LS_ROOM) ls_sources_resume(job);
     }
   }
 }
@@ -37,6 +39,14 @@ ls_job *ls_job_new(void) {
 
 void ls_job_set_budget(ls_job *job, double bytes) {
   atomic_store(&job->budget.limit, (size_t)bytes);
+  ls_job_offer_budget(job);
+}
+
+void ls_job_offer_budget(ls_job *job) {
+  if (atomic_load(&job->budget.is_awaited) && !ls_job_is_over_budget(job) &&
+      atomic_exchange(&job->budget.is_awaited, false)) {
+    ls_port_send(&job->io, LS_ROOM, 0, NULL);
+  }
 }
 
 bool ls_job_is_over_budget(ls_job *job) {
@@ -72,7 +82,7 @@ ls_loop *ls_job_add_worker(ls_job *job, const ls_port *parent, const char *argum
       .argument = ls_arena_copy(&worker->argument, (ls_slice){argument, length}),
   };
   uv_mutex_lock(&job->mutex);
-  ls_thread_start(&worker->thread, run_worker, &worker->context);
+  ls_lua_thread_start(&worker->thread, run_worker, &worker->context);
   worker->older = job->workers;
   job->workers = worker;
   uv_mutex_unlock(&job->mutex);
@@ -166,8 +176,11 @@ static void free_connectors(ls_job *job) {
   size_t kept = 0;
   for (size_t i = 0; i < job->possession_count; i++) {
     ls_possession possession = job->possessions[i];
-    if (possession.name) job->possessions[kept++] = possession;
-    if (!possession.name) possession.kind->free(possession.object);
+    if (possession.name) {
+      job->possessions[kept++] = possession;
+    } else {
+      possession.kind->free(possession.object);
+    }
   }
   job->possession_count = kept;
   uv_mutex_unlock(&job->mutex);
