@@ -20,7 +20,9 @@ static void *resize_large(ls_cap *cap, void *block, size_t old_size, size_t size
     return NULL;
   void *moved = size > 0 ? realloc(block, size) : NULL;
   if (size == 0) free(block);
-  if (moved || size == 0) atomic_fetch_add(&cap->held, size - old_size);
+  /* LuaJIT needs memory to unwind compiled code, and crashes without it. */
+  if (size > 0 && !moved) ls_out_of("memory");
+  atomic_fetch_add(&cap->held, size - old_size);
   return moved;
 }
 

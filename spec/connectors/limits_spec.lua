@@ -53,6 +53,16 @@ describe("with 400 MB of memory #memory", function()
     assert.matches("memory", result.err)
   end)
 
+  it(
+    "a step that takes all memory ends the run with that reason, and no handler gets it",
+    function()
+      box:script [[local hoard = {}
+      ls.from { 1 }:map(function() for i = 1, 1e9 do hoard[i] = { i } end end):catch("log"):to "-"]]
+      local result = box:shell "ulimit -d 400000; luastream p.lua"
+      assert.same({ 1, "luastream: out of memory\n" }, { result.status, result.err })
+    end
+  )
+
   local function glob(preparation)
     return box:shell(preparation .. "; ulimit -d 400000; luastream -e '' 'top/**/in'", 20)
   end

@@ -86,7 +86,9 @@ function Leader:load_aside()
     source, reason = files.read(request.name)
   end
   if not source then return nil, "cannot read the script " .. reason end
+  local task
   local cancel = scheduler.spawn_sliced(function()
+    task = scheduler.task()
     version, problem =
       script.try(loader.load, request.name, source, request.arguments, { aside = true })
     self.changed:notify()
@@ -101,6 +103,7 @@ function Leader:load_aside()
   end
   cancel()
   plan.sealed = true
+  require("luastream.library.read").abandon(task)
   return version, problem
 end
 

@@ -19,7 +19,7 @@ local MICROS = 1e6
 local MOST_SECONDS_AHEAD = 86400
 --- Windows that a retry keeps open are looked at this often.
 local HELD_SECONDS = 0.05
---- The state's entry for the clock and the shape. In an older store it is just the time.
+--- The state's entry for the clock and the shape.
 local CLOCK = false
 
 ---@param seconds number?
@@ -122,13 +122,13 @@ end
 
 function Windows:open(state)
   self.state, state.due_of = state, panes.due
-  local saved = state:get(CLOCK)
-  if type(saved) ~= "table" then saved = { time = saved, shape = self.shape } end
+  local saved = state:get(CLOCK) or { shape = self.shape }
   if saved.shape ~= self.shape then
     error(
-      ("its state has windows of %s, not %s; set that back, or give it another name to start empty"):format(
+      ("its state has windows of %s, not %s; set that back, or start empty: give it another name, or run `luastream streams --delete %s`"):format(
         saved.shape,
-        self.shape
+        self.shape,
+        state.space
       ),
       0
     )

@@ -52,7 +52,8 @@ local shared = require "luastream.library.shared"
 ---@field withdraw fun(serial: number)? told of each message whose results a retry replaces
 ---@field forget fun(serial: number)? told of each message that will come again from a retry queue
 ---@field drop_listeners fun(serial: number)[] told of each message that this handler drops
----@field failure_listeners fun(batch: luastream.Batch)[] told of each batch with failures that leaves this fold
+---@field failure_listeners fun(batch: luastream.Batch)[] told of each batch with failures that leaves this fold, or comes to this handler
+---@field await_held fun(lane: integer)? waits for the twins that a retry queue has brought after the end
 
 --- A Lua function may have 60 upvalues, and the generated loop needs up to two for each.
 local MOST_OPERATIONS = 16

@@ -25,9 +25,6 @@ local RENUMBERS = { batch = true, catch = true, unarchive = true }
 ---@field twins luastream.Batch[]? each holds one
 ---@field sibling luastream.Claim? another of the same source message
 
----@class luastream.Stage
----@field await_held fun(lane: integer)? waits for the twins that a retry queue has brought after the end
-
 --- Records that leave together, and get their verdict together.
 ---@class luastream.Piece
 ---@field batch luastream.Batch
