@@ -1,4 +1,4 @@
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 local open_terminal = require "terminal"
 local serve = require "http"
 local servers = require "servers"

@@ -1,5 +1,5 @@
 local alarm = require "luastream.engine.alarm"
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 
 describe("the checks that a service's script gets", function()
   it("change no string, comment or name", function()

@@ -6,7 +6,7 @@ return function(name, pattern, test)
   local busted = require "busted"
   if not folder then return busted.pending(name) end
   busted.it(name, function()
-    local paths = require("luastream.connectors.files").glob(folder .. "/" .. pattern)
+    local paths = require("luastream.files").glob(folder .. "/" .. pattern)
     assert(paths[1], "no file matches " .. pattern)
     test(paths)
   end)

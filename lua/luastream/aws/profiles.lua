@@ -1,5 +1,5 @@
 --- The settings that AWS's tools share: the environment, and the profiles of its two files.
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 
 local profiles = {}
 

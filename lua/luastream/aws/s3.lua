@@ -1,5 +1,5 @@
 --- The calls of S3. Each gives nil if its errand was called off, or the job has failed.
-local address = require "luastream.connectors.address"
+local address = require "luastream.address"
 local http = require "luastream.clients.http"
 local set = require "luastream.set"
 local xml = require "luastream.aws.xml"

@@ -2,7 +2,7 @@
 --- the service is doing.
 local C = require("luastream.core").C
 local Credentials = require "luastream.aws.credentials"
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local Places = require "luastream.aws.places"
 local agent = require "luastream.connectors.agent"
 local http = require "luastream.clients.http"

@@ -1,5 +1,5 @@
 --- The command line, as a request for a worker.
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 local schema = require "luastream.schema"
 local set = require "luastream.set"
 

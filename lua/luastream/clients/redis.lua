@@ -1,8 +1,8 @@
 --- One connection to Redis. Every caller's commands share it, pipelined and in order. After an outage
 --- those without a reply are sent again, where that does no harm. It runs in a listener, so it works
 --- where tasks cannot.
-local Health = require "luastream.connectors.health"
-local address_of = require "luastream.connectors.address"
+local Health = require "luastream.health"
+local address_of = require "luastream.address"
 local big_integer = require "luastream.json.big_integer"
 local buffer = require "string.buffer"
 local clients = require "luastream.clients"

@@ -1,8 +1,8 @@
 --- Files, globs and standard input.
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
-local files = require "luastream.connectors.files"
-local formats = require "luastream.connectors.read_formats"
+local files = require "luastream.files"
+local formats = require "luastream.formats.read"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 local tally = require "luastream.engine.tally"

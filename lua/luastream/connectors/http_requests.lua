@@ -2,7 +2,7 @@
 local C = require("luastream.core").C
 local client = require "luastream.clients.http"
 local codec = require "luastream.json.codec"
-local envelopes = require "luastream.connectors.envelopes"
+local envelopes = require "luastream.formats.envelopes"
 local ffi = require "ffi"
 local packed_pairs = require "luastream.engine.pairs"
 local set = require "luastream.set"

@@ -1,5 +1,5 @@
 --- A URL as a sink. Requests go one after another, each until the server takes or refuses it.
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local Node = require "luastream.connectors.node"
 local Writer = require "luastream.engine.writer"
 local batches = require "luastream.engine.batches"

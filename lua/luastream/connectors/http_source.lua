@@ -1,11 +1,11 @@
 --- Another node's stream as a source. With a group, the position is kept in this node's store, as for a
 --- stream of its own.
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local Node = require "luastream.connectors.node"
 local Store = require "luastream.store"
 local client = require "luastream.clients.http"
 local core = require "luastream.core"
-local envelopes = require "luastream.connectors.envelopes"
+local envelopes = require "luastream.formats.envelopes"
 local ffi = require "ffi"
 local message = require "luastream.engine.message"
 local records = require "luastream.connectors.records"

@@ -1,6 +1,6 @@
 --- Chooses the connector for an address, and checks a plan's connectors together.
 local C = require("luastream.core").C
-local address_of = require "luastream.connectors.address"
+local address_of = require "luastream.address"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 local set = require "luastream.set"

@@ -1,6 +1,6 @@
 --- What the Kafka source and sink share: addresses, librdkafka's properties, and its messages.
-local Health = require "luastream.connectors.health"
-local address_of = require "luastream.connectors.address"
+local Health = require "luastream.health"
+local address_of = require "luastream.address"
 local core = require "luastream.core"
 local key = require "luastream.key"
 local schema = require "luastream.schema"

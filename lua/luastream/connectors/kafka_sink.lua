@@ -7,7 +7,7 @@ local key = require "luastream.key"
 local records = require "luastream.connectors.records"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
-local write_formats = require "luastream.connectors.write_formats"
+local write_formats = require "luastream.formats.write"
 
 local C = core.C
 

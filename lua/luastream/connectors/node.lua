@@ -1,5 +1,5 @@
 --- A URL of another `luastream serve`, and the token that goes with it.
-local address_of = require "luastream.connectors.address"
+local address_of = require "luastream.address"
 local client = require "luastream.clients.http"
 local codec = require "luastream.json.codec"
 

@@ -1,10 +1,10 @@
 --- A bucket as a sink: objects with names of their own, each of many messages.
 local C = require("luastream.core").C
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local Writer = require "luastream.engine.writer"
 local agent = require "luastream.connectors.agent"
-local file_formats = require "luastream.connectors.file_formats"
-local files = require "luastream.connectors.files"
+local file_formats = require "luastream.formats.by_name"
+local files = require "luastream.files"
 local s3 = require "luastream.connectors.s3"
 local schema = require "luastream.schema"
 local script = require "luastream.script"

@@ -1,9 +1,9 @@
 --- A bucket as a source: the objects under a prefix, or those that an SQS queue announces.
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local agent = require "luastream.connectors.agent"
 local core = require "luastream.core"
 local ffi = require "ffi"
-local formats = require "luastream.connectors.read_formats"
+local formats = require "luastream.formats.read"
 local s3 = require "luastream.connectors.s3"
 local schema = require "luastream.schema"
 local script = require "luastream.script"

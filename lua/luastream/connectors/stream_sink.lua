@@ -5,7 +5,7 @@ local core = require "luastream.core"
 local ffi = require "ffi"
 local records = require "luastream.connectors.records"
 local schema = require "luastream.schema"
-local write_formats = require "luastream.connectors.write_formats"
+local write_formats = require "luastream.formats.write"
 
 local C = core.C
 

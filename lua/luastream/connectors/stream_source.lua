@@ -1,5 +1,5 @@
 --- An embedded stream as a source.
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local Store = require "luastream.store"
 local core = require "luastream.core"
 local ffi = require "ffi"

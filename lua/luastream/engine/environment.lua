@@ -2,7 +2,7 @@
 --- share nothing but installed libraries.
 local C = require("luastream.core").C
 local big_integer = require "luastream.json.big_integer"
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 local log = require "luastream.library.log"
 local plan = require "luastream.plan"
 local script = require "luastream.script"

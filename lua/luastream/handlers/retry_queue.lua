@@ -2,7 +2,7 @@
 --- that brings each back when it is due, to run the guarded steps again.
 local C = require("luastream.core").C
 local Verdicts = require "luastream.engine.verdicts"
-local address_of = require "luastream.connectors.address"
+local address_of = require "luastream.address"
 local batches = require "luastream.engine.batches"
 local failures = require "luastream.engine.failures"
 local log = require "luastream.library.log"

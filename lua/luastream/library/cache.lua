@@ -2,7 +2,7 @@
 local MemoryStore = require "luastream.clients.memory_store"
 local Redis = require "luastream.clients.redis"
 local RedisStore = require "luastream.clients.redis_store"
-local address_of = require "luastream.connectors.address"
+local address_of = require "luastream.address"
 local codec = require "luastream.json.codec"
 local environment = require "luastream.engine.environment"
 local key = require "luastream.key"

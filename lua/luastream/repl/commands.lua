@@ -1,6 +1,6 @@
 --- The lines that begin with a dot.
 local C = require("luastream.core").C
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 local save = require "luastream.repl.save"
 local schema = require "luastream.schema"
 local screen = require "luastream.repl.screen"

@@ -1,6 +1,6 @@
 --- The server's configuration: from a file, from a URL, or by default.
 local codec = require "luastream.json.codec"
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 local listener = require "luastream.server.listener"
 local schema = require "luastream.schema"
 

@@ -1,5 +1,5 @@
 --- What a service is defined as, and the addresses that come of it.
-local address_of = require "luastream.connectors.address"
+local address_of = require "luastream.address"
 local config = require "luastream.server.config"
 local http = require "luastream.clients.http"
 local schema = require "luastream.schema"

@@ -1,5 +1,5 @@
 --- A service's side of the server: the state in which its script runs, and its pipeline.
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local Node = require "luastream.connectors.node"
 local Store = require "luastream.store"
 local alarm = require "luastream.engine.alarm"

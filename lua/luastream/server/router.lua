@@ -1,5 +1,5 @@
 --- Lets a request in, finds its route, and makes a reply of whatever that raises.
-local address_of = require "luastream.connectors.address"
+local address_of = require "luastream.address"
 local log = require "luastream.library.log"
 local metrics = require "luastream.monitor.metrics"
 local replies = require "luastream.server.replies"

@@ -1,7 +1,7 @@
 --- The routes of `/stream/`.
 local core = require "luastream.core"
 local definition = require "luastream.server.definition"
-local envelopes = require "luastream.connectors.envelopes"
+local envelopes = require "luastream.formats.envelopes"
 local history = require "luastream.server.history"
 local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"

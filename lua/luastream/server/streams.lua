@@ -2,7 +2,7 @@
 local codec = require "luastream.json.codec"
 local core = require "luastream.core"
 local definition = require "luastream.server.definition"
-local envelopes = require "luastream.connectors.envelopes"
+local envelopes = require "luastream.formats.envelopes"
 local ffi = require "ffi"
 local replies = require "luastream.server.replies"
 local scheduler = require "luastream.engine.scheduler"

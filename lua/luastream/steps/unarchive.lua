@@ -1,6 +1,6 @@
 local C = require("luastream.core").C
 local batches = require "luastream.engine.batches"
-local formats = require "luastream.connectors.read_formats"
+local formats = require "luastream.formats.read"
 local scheduler = require "luastream.engine.scheduler"
 
 ---@type luastream.Step

@@ -1,9 +1,9 @@
 --- The embedded store, as one Lua state uses it. It reads at once, and waits for its commits.
-local Health = require "luastream.connectors.health"
+local Health = require "luastream.health"
 local clients = require "luastream.clients"
 local core = require "luastream.core"
 local ffi = require "ffi"
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 local scheduler = require "luastream.engine.scheduler"
 local settings = require "luastream.settings"
 

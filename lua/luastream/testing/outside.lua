@@ -3,7 +3,7 @@
 local Cache = require "luastream.library.cache"
 local MemoryStore = require "luastream.clients.memory_store"
 local Store = require "luastream.store"
-local address_of = require "luastream.connectors.address"
+local address_of = require "luastream.address"
 local codec = require "luastream.json.codec"
 local environment = require "luastream.engine.environment"
 local http = require "luastream.clients.http"

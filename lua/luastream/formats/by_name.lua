@@ -1,6 +1,6 @@
 --- How a file or an object is written, by its name and its options.
 local C = require("luastream.core").C
-local files = require "luastream.connectors.files"
+local files = require "luastream.files"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
 
@@ -49,7 +49,7 @@ end
 ---@return luastream.WriteFormat
 function file_formats.formatter(options)
   return options.format == "lines" and {}
-    or require("luastream.connectors.write_formats")[options.format](options)
+    or require("luastream.formats.write")[options.format](options)
 end
 
 return file_formats
