@@ -287,6 +287,8 @@ static bool open_consumer(ls_kafka_consumer *self) {
   rd_kafka_queue_t *group_queue = rd_kafka_queue_get_consumer(self->handle);
   ls_kafka_wake_on(&self->client, group_queue);
   rd_kafka_queue_destroy(group_queue);
+  /* A partition that is assigned before its leader is known waits half a second for its offset. */
+  for (char **name = self->topics; *name; name++) ls_kafka_look_up(self->handle, *name, NULL);
   return true;
 }
 
