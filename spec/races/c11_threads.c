@@ -28,6 +28,7 @@ typedef struct {
 static void *run_thread(void *given) {
   start own = *(start *)given;
   free(given);
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pthread can return only a pointer */
   return (void *)(intptr_t)own.run(own.argument);
 }
 
