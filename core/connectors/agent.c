@@ -32,7 +32,8 @@ ls_sink *ls_agent_sink(ls_job *job, const ls_port *port, const char *module, con
 void ls_parcel_done(ls_parcel *parcel, bool is_taken);
 /* ffi: end */
 
-enum { SINK_WINDOW = 2 << 20 };
+/* Two batches. What waits keeps the larger batches that it was made from. */
+enum { SINK_WINDOW = 1 << 20 };
 
 struct ls_agent {
   ls_sink sink; /* if it is one */

@@ -31,8 +31,6 @@ char *ls_glob(const char *pattern, uint32_t *length);
 /* Seconds: since some fixed moment, and since the epoch. */
 double ls_clock(void);
 double ls_now(void);
-/* Puts both clocks forward, for this thread. */
-void ls_skip_time(double seconds);
 /* Has both stand at a time, for this thread, which ls_block then only moves. 0 lets them run. */
 void ls_pin_time(double seconds);
 void ls_block(double seconds);

@@ -4,9 +4,7 @@
 
 #include "ffi.h"
 
-static _Thread_local double skipped, pinned;
-
-void ls_skip_time(double seconds) { skipped += seconds; }
+static _Thread_local double pinned;
 
 void ls_pin_time(double seconds) { pinned = seconds; }
 
@@ -14,7 +12,7 @@ static double read_clock(clockid_t clock) {
   if (pinned > 0) return pinned;
   struct timespec time;
   clock_gettime(clock, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec / 1e9 + skipped;
+  return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
 double ls_clock(void) { return read_clock(CLOCK_MONOTONIC); }

@@ -2,7 +2,7 @@ local random = require "random"
 
 --- A second pipeline asks for reloads, on a simulated clock. Each step stamps the doc with its version.
 local PRELUDE = [[
-require("luastream.engine.scheduler").skips_time = true
+require("luastream.engine.scheduler").skip_time()
 local core, state = require "luastream.core", ls.state "calls"
 state.loads = (state.loads or 0) + 1
 local version, asked = state.loads, 0

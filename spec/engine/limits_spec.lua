@@ -90,7 +90,7 @@ describe("a pipeline with 200 MB of memory #memory", function()
       [[local began = ls.now()
       total(ls.from "in":map(function(n) return ("x"):rep(7e4) .. n % 2999 end)
         :throttle(1 / 3600, { key = same }):filter(function() return ls.now() > began + 3599 end))
-      require("luastream.engine.scheduler").skips_time = true]],
+      require("luastream.engine.scheduler").skip_time()]],
       "1",
     },
   } do

@@ -4,7 +4,7 @@ local random = require "random"
 --- output shows what ran. `fate` is a function of the seed, the step and the message, so a spec knows
 --- what must come of each message without running anything.
 local PRELUDE = [[
-require("luastream.engine.scheduler").skips_time = true
+require("luastream.engine.scheduler").skip_time()
 ls.configure { memory = MEMORY }
 local function fate(step, id) return tonumber(ls.hash.sha256(SEED .. ":" .. step .. ":" .. id):sub(1, 4), 16) % 100 end
 local running, loads = {}, ls.state "loads"

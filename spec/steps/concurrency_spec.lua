@@ -2,7 +2,7 @@ describe("concurrency", function()
   local box = require "sandbox"()
 
   --- On a clock that jumps, so `ls.now() - began` is exact enough and takes no time.
-  local SIMULATED = [[require("luastream.engine.scheduler").skips_time = true
+  local SIMULATED = [[require("luastream.engine.scheduler").skip_time()
     local began = ls.now()
     local function elapsed() return math.floor((ls.now() - began) / 100 + 0.5) end
     local function upto(count) local list = {} for n = 1, count do list[n] = n end return list end ]]

@@ -10,8 +10,6 @@ local SLICE_SECONDS = 0.002
 local scheduler = {
   --- Grows whenever a task waits.
   turns = { count = 0 },
-  --- For tests: when every task waits for time, the clock jumps instead.
-  skips_time = false,
   --- Told when a task begins (1) or ceases (-1) to wait inside a step.
   ---@type fun(step: integer, change: integer)?
   on_wait = nil,
@@ -241,12 +239,20 @@ local function wake_due()
   end
 end
 
+local skips_time = false
+
+--- For tests: the clock stands still, and jumps when every task waits for time.
+function scheduler.skip_time()
+  skips_time = true
+  C.ls_pin_time(C.ls_now())
+end
+
 local function await_events()
   local busy = #ready > 0 or #paused > 0
   local seconds = busy and 0 or timers[1] and math.max(timers[1].at - C.ls_clock(), 0) or -1
-  local skips = scheduler.skips_time and seconds > 0
+  local skips = skips_time and seconds > 0
   take_events(skips and 0 or seconds)
-  if skips and #ready == 0 then C.ls_skip_time(seconds) end
+  if skips and #ready == 0 then C.ls_pin_time(timers[1].at) end
   wake_due()
 end
 
