@@ -47,6 +47,12 @@ static inline bool ls_slice_equal(ls_slice a, ls_slice b) {
          (a.length <= 8 || ls_word_at(a.data) == ls_word_at(b.data));
 }
 
+/* By bytes, as for qsort. */
+static inline int ls_slice_compare(ls_slice a, ls_slice b) {
+  int order = memcmp(a.data, b.data, a.length < b.length ? a.length : b.length);
+  return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
 /* One of 64 bits, by the length and the two ends: a first test of whether keys can be equal. */
 static inline uint64_t ls_sieve_bit(ls_slice key) {
   if (key.length == 0) return 1;

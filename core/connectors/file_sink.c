@@ -22,7 +22,12 @@ typedef struct {
 ls_sink *ls_file_sink(ls_job *job, const ls_port *port, const ls_file_sink_options *options);
 /* ffi: end */
 
-enum { WINDOW = 4 << 20, BLOCK_BYTES = 512 << 10, BLOCK_ALIGNMENT = 4096 };
+enum {
+  WINDOW = 4 << 20,
+  BLOCK_BYTES = 512 << 10,
+  BLOCK_ALIGNMENT = 4096,
+  UNCOPIED_BYTES = 64 << 10
+};
 
 typedef struct {
   ls_sink base;
@@ -51,10 +56,10 @@ static void set_direct(file_sink *self, bool direct) {
       fcntl(self->options.descriptor, F_SETFL, flags | (direct ? O_DIRECT : 0)) == 0 && direct;
 }
 
-static void write_block(file_sink *self) {
+static void write_all(file_sink *self, const char *data, size_t length) {
   int descriptor = self->options.descriptor;
-  for (size_t written = 0; written < self->block_length && !self->error;) {
-    ssize_t count = write(descriptor, self->block + written, self->block_length - written);
+  for (size_t written = 0; written < length && !self->error;) {
+    ssize_t count = write(descriptor, data + written, length - written);
     if (count >= 0) {
       written += (size_t)count;
     } else if (errno == EAGAIN) {
@@ -65,10 +70,18 @@ static void write_block(file_sink *self) {
       self->error = errno;
     }
   }
+}
+
+static void write_block(file_sink *self) {
+  write_all(self, self->block, self->block_length);
   self->block_length = 0;
 }
 
 static void put_in_blocks(file_sink *self, const char *data, size_t length) {
+  if (!self->direct && length >= UNCOPIED_BYTES) {
+    write_block(self);
+    return write_all(self, data, length);
+  }
   while (length > 0) {
     size_t count = LS_MIN(length, BLOCK_BYTES - self->block_length);
     memcpy(self->block + self->block_length, data, count);
@@ -110,8 +123,9 @@ static void write_batch(file_sink *self, const ls_batch *batch) {
          record++) {
       stop = record->data + record->length;
     }
-    put(self, start, (size_t)(stop - start));
-    if (self->options.newlines) put(self, "\n", 1);
+    bool has_newline = self->options.newlines && *stop == '\n';
+    put(self, start, (size_t)(stop - start) + has_newline);
+    if (self->options.newlines && !has_newline) put(self, "\n", 1);
   }
 }
 

@@ -2,7 +2,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "codec/json_split.h"
 #include "engine/batch.h"
 #include "engine/loop.h"
 #include "engine/source.h"
@@ -28,8 +27,6 @@ void ls_stream_source_catch_up(ls_source *source);
 /* After LS_CLOSED: the location before which all is delivered, or -1. */
 double ls_stream_source_done(ls_source *source);
 /* ffi: end */
-
-enum { KEPT_OF_OVERSIZED = 64 * 1024 };
 
 #define POLL_SECONDS 0.1
 
@@ -137,15 +134,8 @@ static void prepare(stream_source *self, ls_batch *batch) {
   for (ls_record *record = batch->records; record < batch->records + batch->count; record++) {
     bool is_checked = record->kind == LS_JSON && options->kind != LS_TEXT;
     if (record->kind != LS_TOMBSTONE && !is_checked) record->kind = options->kind;
-    batch->is_checked &= is_checked && record->length <= options->max_message;
-    if (record->length <= options->max_message) continue;
-    ls_arena *extras = &ls_body(batch)->extras;
-    ls_failure failure = {.kind = LS_DECODE,
-                          .message = ls_explain_too_large(extras, options->max_message),
-                          .truncated = true};
-    record->failure = memcpy(ls_arena_allocate(extras, sizeof failure), &failure, sizeof failure);
-    record->length = LS_MIN(options->max_message, KEPT_OF_OVERSIZED);
-    batch->failures++;
+    ls_batch_limit_record(batch, record, options->max_message);
+    batch->is_checked &= is_checked && !record->failure;
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "codec/json_string.h"
+#include "codec/json_split.h"
 #include "engine/source.h"
 
 static ls_batch_body *new_body(ls_job *job, uint32_t lane) {
@@ -284,6 +284,17 @@ ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
   for (size_t i = 0; failure->truncated && i < ls_body(batch)->ticket_count; i++)
     ls_body(batch)->tickets[i]->has_cut = true;
   return ls_batch_add(batch, &failed);
+}
+
+void ls_batch_limit_record(ls_batch *batch, ls_record *record, uint32_t max_message) {
+  enum { KEPT_BYTES = 64 << 10 };
+  if (record->length <= max_message) return;
+  ls_arena *extras = &ls_body(batch)->extras;
+  ls_slice problem = ls_explain_too_large(extras, max_message);
+  record->failure =
+      copy_failure(extras, &(ls_failure){.kind = LS_DECODE, .message = problem, .truncated = true});
+  record->length = LS_MIN(max_message, KEPT_BYTES);
+  batch->failures++;
 }
 
 ls_record *ls_batch_gather(ls_batch *batch, const ls_record *parts, uint32_t count, uint32_t rail) {

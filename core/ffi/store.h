@@ -29,9 +29,8 @@ ls_change *ls_change_new(ls_store *store);
 /* Appends the healthy records, and creates the stream; `batch` may be null. The change's result is
  * the location of the first. */
 void ls_change_append(ls_change *change, const char *stream, const ls_batch *batch);
-/* Removes a stream's blocks before a location, its records from one on, or the stream. Its readers
- * must not be running for the last two, which take their positions back. */
-void ls_change_trim(ls_change *change, const char *stream, double before);
+/* Removes a stream's records from a location on, or the stream. Its readers must not be running,
+ * since these take their positions back. */
 void ls_change_cut(ls_change *change, const char *stream, double from);
 void ls_change_drop(ls_change *change, const char *stream);
 /* Removes a group's position in an input, with those of its folds. */

@@ -251,10 +251,7 @@ static bool put_member(ls_encoder *self, ls_entry entry, const char *text) {
 }
 
 static inline int compare_keys(const void *a, const void *b) {
-  ls_slice left = ((const ls_entry *)a)->key;
-  ls_slice right = ((const ls_entry *)b)->key;
-  int order = memcmp(left.data, right.data, LS_MIN(left.length, right.length));
-  return order ? order : (int)left.length - (int)right.length;
+  return ls_slice_compare(((const ls_entry *)a)->key, ((const ls_entry *)b)->key);
 }
 
 static void sort_entries(ls_entry *entries, size_t count) {

@@ -31,8 +31,7 @@ void ls_change_put(ls_change *change, const char *space, const char *key, uint32
 static int compare_keys(const void *a, const void *b) {
   const entry_edit *left = *(entry_edit *const *)a;
   const entry_edit *right = *(entry_edit *const *)b;
-  int order = memcmp(left->key.data, right->key.data, LS_MIN(left->key.length, right->key.length));
-  if (order == 0) order = (int)left->key.length - (int)right->key.length;
+  int order = ls_slice_compare(left->key, right->key);
   return order ? order : (left > right) - (left < right);
 }
 

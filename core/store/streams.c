@@ -120,15 +120,6 @@ void ls_stream_trim(ls_sql *sql, const char *stream, int64_t before) {
   ls_sql_rows(sql, "DELETE " WHOLLY_BEFORE, "ti", stream, before);
 }
 
-static void trim(ls_sql *sql, ls_change *change, const ls_edit *edit) {
-  (void)change;
-  ls_stream_trim(sql, edit->input, edit->number);
-}
-
-void ls_change_trim(ls_change *change, const char *stream, double before) {
-  ls_change_edit(change, (ls_edit){.apply = trim, .input = stream, .number = (int64_t)before});
-}
-
 /* What is left is at least `bytes`, and all of the last `seconds`. */
 void ls_stream_retain(ls_sql *sql, const ls_retention *retention) {
   const char *stream = retention->stream;

@@ -48,6 +48,21 @@ describe("two servers", function()
     assert.matches("status 401", refused.err)
   end)
 
+  it("fail just the message that is over the reader's max_message", function()
+    local node = start_node(box)
+    node:post("/stream/s", ('1 "%s" 3'):format(("x"):rep(3000)))
+    box:script(
+      ([[ls.configure { max_message = 2000 }
+      ls.from(%q, { until_end = true }):catch(function(err) return err.kind end):to "-"]]):format(
+        node.url .. "/stream/s"
+      )
+    )
+    assert.equal(
+      "1\ndecode\n3\n",
+      box:output("LUASTREAM_TOKEN=" .. node.token .. " luastream p.lua")
+    )
+  end)
+
   it("stop rather than read on in a stream that has been cut, and has grown again", function()
     local first, second = start_node(box), start_node(box)
     first:post("/stream/in", "1 2 3")

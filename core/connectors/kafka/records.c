@@ -2,10 +2,9 @@
 
 #include <math.h>
 
-#include "codec/json_split.h"
 #include "engine/batch.h"
 
-enum { LONGEST_TOPIC = 249, RECORD_OVERHEAD = 72, KEPT_OF_OVERSIZED = 64 * 1024 };
+enum { LONGEST_TOPIC = 249, RECORD_OVERHEAD = 72 };
 
 #define LAST_SECOND 253402300799.0 /* of the year 9999 */
 
@@ -69,15 +68,10 @@ void ls_kafka_add_message(ls_batch *batch, const rd_kafka_message_t *message, ls
   ls_record record = {.envelope = envelope, .kind = options->kind};
   if (!message->payload) {
     ls_batch_add_value(batch, &record, LS_TOMBSTONE, "null", 4);
-  } else if (message->len <= options->max_message) {
-    ls_batch_add_value(batch, &record, options->kind, message->payload, (uint32_t)message->len);
   } else {
-    ls_slice start = {message->payload, LS_MIN(options->max_message, KEPT_OF_OVERSIZED)};
-    record.data = ls_arena_copy(extras, start).data;
-    record.length = start.length;
-    ls_slice problem = ls_explain_too_large(extras, options->max_message);
-    ls_batch_add_failure(batch, &record,
-                         &(ls_failure){.kind = LS_DECODE, .message = problem, .truncated = true});
+    uint32_t length = (uint32_t)LS_MIN(message->len, (size_t)options->max_message + 1);
+    ls_record *added = ls_batch_add_value(batch, &record, options->kind, message->payload, length);
+    ls_batch_limit_record(batch, added, options->max_message);
   }
 }
 

@@ -12,6 +12,7 @@ local records = require "luastream.connectors.records"
 local scheduler = require "luastream.engine.scheduler"
 local schema = require "luastream.schema"
 local script = require "luastream.script"
+local settings = require "luastream.settings"
 local tally = require "luastream.engine.tally"
 
 local C, job = core.C, core.context.job
@@ -145,6 +146,7 @@ function Follower:deliver(lines)
     message.store(batch, envelope.topic, self.endpoint.label)
     envelope.offset, record.kind =
       self.next + batch.count - 1, record.kind == C.LS_TOMBSTONE and record.kind or kind
+    C.ls_batch_limit_record(batch, record, settings.max_message)
   end
   if batch.count == 0 then
     C.ls_batch_settle(batch)

@@ -42,6 +42,7 @@ testing.options = {
 }
 
 ---@class luastream.TestRun
+---@field logged string[]
 ---@field log string all that the script would have written to stderr
 ---@field status integer? once it has ended
 ---@field stores luastream.Store[]
@@ -51,7 +52,8 @@ testing.options = {
 ---@field package job luastream.Job
 ---@field package counted table<string, number> totals from before it
 local Run = {}
-Run.__index = Run
+
+function Run.__index(run, name) return name == "log" and table.concat(run.logged) or Run[name] end
 
 --- A state has one plan, so one run at a time.
 ---@type luastream.TestRun?
@@ -217,7 +219,7 @@ function testing.start(path, given)
     C.ls_job_free_connectors(core.context.job)
   end
   local run = setmetatable({
-    log = "",
+    logged = {},
     stores = {},
     now = options.time,
     channels = Channels.new(),

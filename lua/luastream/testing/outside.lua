@@ -57,7 +57,7 @@ function outside.replacements(path, options, run)
   local redis = { call = function(_, ...) return (options.redis or missing "redis")(...) end }
   local list = {
     { os, "getenv", function(name) return (options.env or {})[name] end },
-    { log, "write", function(text) run.log = run.log .. text end },
+    { log, "write", function(text) table.insert(run.logged, text) end },
     {
       http,
       "perform",
