@@ -86,8 +86,12 @@ describe("threads", function()
   it("share the work, and keep the order", function()
     box:numbered("in", 30000)
     local lines = box:lines(
-      [[local own = ls.uuid()
-      ls.from("in"):map(function(doc) return doc.n .. " " .. own end):to("-")]],
+      [[local own
+      ls.from("in"):map(function(doc)
+        if not own then ls.sleep(1) end -- so that the next batch finds this thread busy
+        own = own or ls.uuid()
+        return doc.n .. " " .. own
+      end):to("-")]],
       "--threads 3"
     )
     local states, count = {}, 0
