@@ -61,6 +61,7 @@ function operation.analyse(spec, node, survey)
   if sees_parts then
     uses, result_keys = paths.root(true), nil
   end
+  local is_used_whole = uses.whole == true or uses.moved or uses.scanned ~= nil
   return {
     sees_parts = sees_parts,
     role = spec.role,
@@ -72,9 +73,7 @@ function operation.analyse(spec, node, survey)
     uses = uses,
     result_keys = result_keys,
     bindings = bindings,
-    sees_doc = uses.whole == true or uses.tested or uses.moved or uses.scanned ~= nil or next(
-      uses.children
-    ) ~= nil,
+    sees_doc = is_used_whole or uses.tested or next(uses.children) ~= nil,
     sees_message = is_unknown or paths.each(message)() ~= nil,
     sees_bytes = is_unknown or message.children.bytes ~= nil,
   }
