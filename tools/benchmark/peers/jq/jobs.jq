@@ -7,7 +7,7 @@ def edit: inputs | edited;
 
 def rejects: edit | select(.id % 10 != 0);
 
-def reshape: inputs | {id, user: .user.id, path: .request.path, total: (.price * .quantity)};
+def reshape: inputs | {id, path: .request.path, total: (.price * .quantity), user: .user.id};
 
 def aggregate:
   foreach inputs as {user: {$id}, $quantity} ({};
