@@ -82,7 +82,7 @@ ls_sink *ls_stream_sink(ls_job *job, const ls_port *port, ls_store *store,
   stream_sink *self = ls_allocate(sizeof *self);
   self->store = ls_store_hold(store);
   self->stream = ls_copy_string(options->stream);
-  self->ledger = options->ledger ? ls_copy_string(options->ledger) : NULL;
+  self->ledger = ls_copy_string(options->ledger);
   self->retention =
       (ls_retention){.stream = self->stream, .seconds = options->seconds, .bytes = options->bytes};
   ls_store_limit(store, &self->retention);

@@ -294,6 +294,7 @@ void ls_batch_limit_record(ls_batch *batch, ls_record *record, uint32_t max_mess
   record->failure =
       copy_failure(extras, &(ls_failure){.kind = LS_DECODE, .message = problem, .truncated = true});
   record->length = LS_MIN(max_message, KEPT_BYTES);
+  record->data = ls_arena_copy(extras, (ls_slice){record->data, record->length}).data;
   batch->failures++;
 }
 

@@ -121,7 +121,8 @@ ls_record *ls_batch_add_value(ls_batch *batch, const ls_record *model, int kind,
 /* Adds `record` as failed. */
 ls_record *ls_batch_add_failure(ls_batch *batch, const ls_record *record,
                                 const ls_failure *failure);
-/* Has one of its records fail, and keeps only its start, if it is larger than `max_message`. */
+/* Has one of its records fail, and keeps a copy of just its start, if it is larger than
+ * `max_message`. */
 void ls_batch_limit_record(ls_batch *batch, ls_record *record, uint32_t max_message);
 /* Adds one JSON list of the healthy records among `parts`, which must outlive the batch.
  * Returns null if there are none. */

@@ -87,7 +87,7 @@ static void finish(ls_inlet *self, int state, const char *problem) {
   uv_mutex_lock(&self->mutex);
   if (self->state == FLOWING) {
     self->state = state;
-    self->problem = problem ? ls_copy_string(problem) : NULL;
+    self->problem = ls_copy_string(problem);
   }
   uv_mutex_unlock(&self->mutex);
   uv_cond_signal(&self->changed);

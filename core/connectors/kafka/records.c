@@ -68,10 +68,12 @@ void ls_kafka_add_message(ls_batch *batch, const rd_kafka_message_t *message, ls
   ls_record record = {.envelope = envelope, .kind = options->kind};
   if (!message->payload) {
     ls_batch_add_value(batch, &record, LS_TOMBSTONE, "null", 4);
+  } else if (message->len <= options->max_message) {
+    ls_batch_add_value(batch, &record, options->kind, message->payload, (uint32_t)message->len);
   } else {
-    uint32_t length = (uint32_t)LS_MIN(message->len, (size_t)options->max_message + 1);
-    ls_record *added = ls_batch_add_value(batch, &record, options->kind, message->payload, length);
-    ls_batch_limit_record(batch, added, options->max_message);
+    record.data = message->payload;
+    record.length = (uint32_t)message->len;
+    ls_batch_limit_record(batch, ls_batch_add(batch, &record), options->max_message);
   }
 }
 

@@ -26,20 +26,22 @@ end
 ---@return luastream.Record
 local function origin_of(record) return record.origin ~= nil and record.origin or record end
 
+---@param origin luastream.Record
+---@param route integer
+local function tag_of(origin, route) return origin.entry * origins.MOST_ROUTES + route end
+
 --- Among records of one serial, it is equal for those that came of one origin by one way.
 ---@param record luastream.Record
 ---@param route? integer that of the list whose part it is
 ---@return number
-function origins.tag(record, route)
-  return origin_of(record).entry * origins.MOST_ROUTES + (route or 0) + record.route
-end
+function origins.tag(record, route) return tag_of(origin_of(record), (route or 0) + record.route) end
 
 ---@param set luastream.OriginSet
 ---@param origin luastream.Origin
 ---@return boolean
 function origins.has(set, origin)
   local tags = set[origin.record.serial]
-  return tags ~= nil and tags[origin.record.entry * origins.MOST_ROUTES + origin.route] == true
+  return tags ~= nil and tags[tag_of(origin.record, origin.route)] == true
 end
 
 --- Adds what a record stands for: one message, or each part of a list. Returns those that are new.
